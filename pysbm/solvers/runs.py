@@ -1,0 +1,86 @@
+"""What a caller asks of a simulator."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pysbm.tables.forcing import Floats, Forcing
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """One continuous simulation.
+
+    Attributes
+    ----------
+    name
+        How messages refer to it.
+    times
+        Strictly increasing times at which results are wanted.
+    changes
+        Increasing times, after the start, at which parameters take new values. They cut the
+        run into ``len(changes) + 1`` periods.
+    spinup
+        The forcing that sets the start. Without one, the run's own forcing serves.
+    """
+
+    name: str
+    forcing: Forcing
+    times: Floats
+    changes: Floats = field(default_factory=lambda: np.empty(0))
+    spinup: Forcing | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Varying:
+    """A parameter that differs between runs or periods: period ``i`` gets ``values[index[i]]``.
+
+    Periods are counted through all runs in order. ``values`` is a NumPy or PyTensor vector.
+    """
+
+    values: Any
+    index: NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Start:
+    """How the pools are set at the start of each run.
+
+    Attributes
+    ----------
+    method
+        ``"given"``: the value named ``initial_<pool>``, or else the model's own.
+        ``"steady"``: at rest under the time mean of the spin-up forcing.
+        ``"periodic"``: unchanged by one pass through the spin-up forcing.
+        ``"spinup"``: after ``cycles`` passes through it, from the given pools.
+    stock
+        With ``"steady"`` or ``"periodic"``: an output. All inputs from outside are scaled so
+        that it starts at the value named ``initial_stock``. The scale holds during the run
+        too, unless the run has a spin-up forcing of its own.
+    """
+
+    method: Literal["given", "steady", "periodic", "spinup"] = "given"
+    cycles: int = 1
+    stock: str | None = None
+
+
+@dataclass(frozen=True)
+class Results:
+    """NumPy arrays, or PyTensor vectors if any value given was a PyTensor variable.
+
+    Attributes
+    ----------
+    instants, totals
+        Per name, one value for each wanted time, run after run. A total is the integral since
+        the start of the run. A failed solve gives infinity throughout.
+    start
+        One value per run, for starts that are computed: ``initial_<pool>``, and with a measured
+        stock ``input_scale`` and ``initial_input``, the mean input that sustains it.
+    """
+
+    instants: Mapping[str, Any]
+    totals: Mapping[str, Any]
+    start: Mapping[str, Any]

@@ -1,0 +1,64 @@
+"""The named things that a model declares."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import sympy
+
+from pysbm.tables.forcing import Need
+
+
+class Prior:
+    """A prior as plain data: the name of a PyMC distribution and its arguments.
+
+    ``lower`` and ``upper`` truncate any family; a parameter's bounds truncate it further.
+
+    Examples
+    --------
+    >>> Prior("Normal", mu=50, sigma=25, lower=10)
+    Normal(mu=50, sigma=25, lower=10)
+    """
+
+    def __init__(self, family: str, **arguments: float) -> None:
+        self.family = family
+        self.arguments = arguments
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"family": self.family, **self.arguments}
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> Self:
+        return cls(**stored)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Prior) and self.to_dict() == other.to_dict()
+
+    def __hash__(self) -> int:
+        return hash((self.family, frozenset(self.arguments.items())))
+
+    def __repr__(self) -> str:
+        arguments = ", ".join(f"{name}={value:g}" for name, value in self.arguments.items())
+        return f"{self.family}({arguments})"
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """A constant of the model. Its bounds may be expressions of other parameters.
+
+    ``lower`` and ``upper`` hold any number of limits each; all of them apply.
+    """
+
+    default: float | None = None
+    unit: str | None = None
+    prior: Prior | None = None
+    lower: tuple[sympy.Expr, ...] = ()
+    upper: tuple[sympy.Expr, ...] = ()
+    description: str = ""
+
+
+@dataclass(frozen=True)
+class Driver(Need):
+    """A quantity read from the tables: weather, an input, or a property of the site."""
+
+    description: str = ""
