@@ -1,6 +1,6 @@
 """The named things that a model declares."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -62,3 +62,56 @@ class Driver(Need):
     """A quantity read from the tables: weather, an input, or a property of the site."""
 
     description: str = ""
+
+
+@dataclass(frozen=True)
+class Pool:
+    """Something the model carries through time. Without a ``substance`` it is not mass.
+
+    The amount held is the pool's value times ``storage``.
+    """
+
+    unit: str | None = None
+    substance: str | None = "C"
+    storage: sympy.Expr = sympy.S.One
+    layered: bool = False
+    initial: sympy.Expr | None = None
+    description: str = ""
+
+
+@dataclass(frozen=True)
+class Process:
+    """A flux or reaction: per unit of ``rate``, what each pool and the outside gain.
+
+    ``outside`` is keyed by substance. A ``downward`` process moves what its one pool loses into
+    the layer below.
+    """
+
+    name: str | None
+    rate: sympy.Expr
+    pools: Mapping[str, sympy.Expr]
+    outside: Mapping[str, sympy.Expr]
+    stage: int = 0
+    downward: bool = False
+
+
+@dataclass(frozen=True)
+class Formula:
+    """A named expression. In a fixed step it sees the pools as they enter its ``stage``."""
+
+    expression: sympy.Expr
+    stage: int = 0
+    unit: str | None = None
+    description: str = ""
+
+
+@dataclass(frozen=True)
+class Preparation:
+    """A driver computed once from others: ``function(times, *inputs)`` on NumPy arrays.
+
+    Code is never stored, so a definition read from a file has no ``function``.
+    """
+
+    inputs: tuple[str, ...]
+    layered: bool = False
+    function: Callable[..., Any] | None = None

@@ -1,0 +1,85 @@
+"""A definition as plain text and as LaTeX."""
+
+from collections.abc import Iterator, Sequence
+
+import sympy
+from sympy.printing.str import StrPrinter
+
+from pysbm.system.description import System
+from pysbm.system.quantities import Parameter
+
+
+class _Printer(StrPrinter):
+    def _print_Float(self, number: sympy.Float) -> str:
+        return f"{float(number):.12g}"
+
+    def _print_Derivative(self, derivative: sympy.Derivative) -> str:
+        return f"d{derivative.expr}/dt"
+
+
+def text(expression: sympy.Basic) -> str:
+    return _Printer().doprint(expression)
+
+
+def describe(system: System) -> str:
+    pace = "continuous time" if system.step is None else f"fixed step of {system.step:g}"
+    column = f", {len(system.thickness)} layers" if system.thickness else ""
+    lines = [f"{system.name} (time in {system.time_unit}s, {pace}{column})"]
+    lines += filter(None, [system.description, system.source and f"Source: {system.source}"])
+    sections = {
+        "Pools": [
+            (
+                name,
+                pool.unit,
+                pool.initial is not None and f"starts at {text(pool.initial)}",
+                pool.description,
+            )
+            for name, pool in system.pools.items()
+        ],
+        "Parameters": [
+            (
+                name,
+                p.default is not None and f"{p.default:g}",
+                p.unit,
+                p.prior,
+                _range(p),
+                p.description,
+            )
+            for name, p in system.parameters.items()
+        ],
+        "Drivers": [(name, d.unit, d.description) for name, d in system.drivers.items()],
+        "Events": [(name, e.unit, e.description) for name, e in system.events.items()],
+        "Equations": [(text(left), f"= {text(right)}") for left, right in system.equations()],
+    }
+    for title, rows in sections.items():
+        if rows:
+            lines += ["", title, *_aligned(rows)]
+    limits = [
+        (name, f"{relation} {text(limit)}")
+        for name, parameter in system.parameters.items()
+        for relation, side in ((">", parameter.lower), ("<", parameter.upper))
+        for limit in side
+        if not limit.is_number
+    ]
+    return "\n".join(lines + (["", "Possible region", *_aligned(limits)] if limits else []))
+
+
+def latex(system: System) -> str:
+    rows = [f"{sympy.latex(left)} &= {sympy.latex(right)}" for left, right in system.equations()]
+    return "$$\\begin{aligned}\n" + " \\\\\n".join(rows) + "\n\\end{aligned}$$"
+
+
+def _range(parameter: Parameter) -> str:
+    lower = [float(limit) for limit in parameter.lower if limit.is_number]
+    upper = [float(limit) for limit in parameter.upper if limit.is_number]
+    if lower and upper:
+        return f"{max(lower):g} to {min(upper):g}"
+    return f"above {max(lower):g}" if lower else f"below {min(upper):g}" if upper else ""
+
+
+def _aligned(rows: Sequence[Sequence[object]]) -> Iterator[str]:
+    cells = [[str(cell or "") for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        padded = (cell.ljust(width) for cell, width in zip(row, widths, strict=True) if width)
+        yield ("  " + "  ".join(padded)).rstrip()
