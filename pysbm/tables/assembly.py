@@ -1,0 +1,316 @@
+"""Assembling records and events into the forcing that one model asks for."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from pysbm.errors import DataError, unknown_name
+from pysbm.tables.clock import MONTH, Clock, to_months
+from pysbm.tables.events import Events
+from pysbm.tables.forcing import Floats, Forcing, Need
+from pysbm.tables.problems import Key, Problems, listed, place, resembles
+from pysbm.tables.records import Record, Records, base_name, setting_for
+from pysbm.tables.sites import Sites
+from pysbm.tables.units import integrated, per_time, same_kind
+
+MAX_YEARS = 100_000
+_DEFAULT = "the model's default"
+
+
+@dataclass(frozen=True)
+class Assembler:
+    """Builds forcings from the tables of a run, or of its spin-up."""
+
+    records: Records
+    events: Events
+    sites: Sites
+    units: Mapping[str, str]
+    unreadable: Mapping[str, str]
+    interpolation: Mapping[str, str] | str | None
+    needs: Mapping[str, Need]
+    event_needs: Mapping[str, Need]
+    clock: Clock
+    problems: Problems = field(default_factory=Problems)
+
+    def check_names(self) -> None:
+        """Refuse what would silently give way to a default, or be left out."""
+        given = [*self.records, *self.sites.properties, *self.unreadable]
+        spare = [n for n in given if n not in self.needs and not self._is_layer(n)]
+        for name, need in self.needs.items():
+            layers = [n for n in given if n != name and base_name(n) == name] if need.layers else []
+            expected = [f"{name}_{layer + 1}" for layer in range(need.layers or 0)]
+            alike = [other for other in spare if resembles(other, name) or base_name(other) == name]
+            if name in self.unreadable and name not in self.records:
+                self.problems.add(self.unreadable[name])
+            elif layers and set(layers) != set(expected):
+                self.problems.add(
+                    f"{name} needs one value for each of {need.layers} layers ({name}_1 to "
+                    f"{expected[-1]}), but the tables give {listed(layers)}."
+                )
+            elif name in given or layers:
+                continue
+            elif alike:
+                self.problems.add(
+                    f"The model reads the driver {name!r}, but the tables have {listed(alike)}. "
+                    f"Rename that, or give {name} as well."
+                )
+            elif need.default is None:
+                self.problems.add(
+                    f"The model needs the driver {name!r}{f' ({need.unit})' * bool(need.unit)}. "
+                    "Give it in the drivers or the sites table"
+                    + (f", which have {listed(given, 20)}." if given else ".")
+                )
+        for name in self.events.names:
+            if name not in self.event_needs:
+                self.problems.add(
+                    f"{unknown_name('event', name, self.event_needs)} "
+                    "Recode it, or drop its rows if this model is to do without it."
+                )
+        self.problems.raise_any()
+
+    def find(self, key: Key) -> dict[str, list[Record]]:
+        """Return the record of each driver: one, or one per layer."""
+        found = {}
+        for name, need in self.needs.items():
+            with self.problems.collect(cause=name):
+                found[name] = [self._find(column, need, key) for column in self._columns(name)]
+        return found
+
+    def assemble(
+        self, key: Key, found: Mapping[str, list[Record]], start: float, until: float
+    ) -> Forcing:
+        """Build the forcing from ``start``, which must reach ``until``; both on the tables' axis.
+
+        It runs as far as the tables allow, so that its time mean does not depend on ``until``.
+        """
+        records = [(name, record) for name, layers in found.items() for record in layers]
+        end = math.inf
+        for name, record in records:
+            with self.problems.collect(cause=name):
+                end = min(end, self._reach(name + place(key), record, start, until))
+        if end == math.inf and (
+            self.events.recur(key) or any(record.is_climatology for _, record in records)
+        ):
+            end = self.whole_years(start, until)
+        grids = {(r.grid, r.is_climatology): self._edges(r, start, end) for _, r in records}
+        inside = [edges[(edges > start) & (edges < end)] for edges in grids.values()]
+        axis = np.unique(np.concatenate([[start], *inside]))
+        times = self.clock.axis_to_model(axis)
+        drivers, slopes, events = {}, {}, {}
+        for name, layers in found.items():
+            with self.problems.collect(f"{name}: ", cause=name):
+                pairs = [
+                    self._sample(name, column, record, key, axis, start, end)
+                    for column, record in zip(self._columns(name), layers, strict=True)
+                ]
+                count = self.needs[name].layers
+                drivers[name] = _stack([values for values, _ in pairs], count)
+                if any(slope.any() for _, slope in pairs):
+                    slopes[name] = _stack([slope for _, slope in pairs], count)
+        for name, need in self.event_needs.items():
+            with self.problems.collect(f"{name}: ", cause=name):
+                when, amounts = self.events.between(name, key, start, end, self.clock)
+                if len(when):
+                    scale, offset = self.sites.conversion(self.units.get(name), need.unit, key[0])
+                    amounts = amounts * scale + offset
+                    self._check_range(name, need, key, when, amounts)
+                events[name] = self.clock.axis_to_model(when), amounts
+        last = float(self.clock.axis_to_model(np.array(end))) if end < math.inf else end
+        return Forcing(times, last, drivers, slopes, events)
+
+    def cycle(self, key: Key, start: float) -> Forcing:
+        """Build one pass through a spin-up: its rows, or else whole years if anything recurs."""
+        found = self.find(key)
+        grids = [r.grid for layers in found.values() for r in layers if r.grid is not None]
+        first_event, last_event = self.events.span(key)
+        if rows := [grid.edges for grid in grids if len(grid.edges) > 2]:
+            start = min(first_event, *(edges[0] for edges in rows))
+            return self.assemble(key, found, start, max(last_event, *(e[-1] for e in rows)))
+        start = max([start, *(grid.edges[0] for grid in grids)])
+        forcing = self.assemble(key, found, start, max(start, last_event))
+        if forcing.end == math.inf and last_event > -math.inf:
+            end = self.clock.axis_to_model(np.array(self.whole_years(start, last_event)))
+            return replace(forcing, end=float(end))
+        return forcing
+
+    def whole_years(self, start: float, until: float) -> float:
+        """Return the first anniversary of ``start`` after ``until``."""
+        first, last = self.clock.axis_to_months(np.array([start, max(start, until)]))
+        if not last - first < 12 * MAX_YEARS:
+            raise DataError(f"A yearly cycle can be repeated for at most {MAX_YEARS:,} years.")
+        return float(self.clock.months_to_axis(first + 12 * ((last - first) // 12 + 1)))
+
+    def _is_layer(self, column: str) -> bool:
+        return bool(self.needs.get(base_name(column), Need()).layers)
+
+    def _columns(self, name: str) -> list[str]:
+        layers = [f"{name}_{layer + 1}" for layer in range(self.needs[name].layers or 0)]
+        by_layer = layers and (layers[0] in self.records or layers[0] in self.sites.properties)
+        return layers if by_layer else [name]
+
+    def _find(self, name: str, need: Need, key: Key) -> Record:
+        site, series = key
+        records = self.records.get(name, {})
+        if key not in records and (site, "") in records and ("", series) in records:
+            raise DataError(
+                f"{name} is given both for site {site!r} and for series {series!r}. "
+                "Give it for each pair of site and series."
+            )
+        for candidate in (key, (site, ""), ("", series)):
+            if candidate in records and candidate != ("", ""):
+                return records[candidate]
+        if ("", "") in records:
+            return records["", ""]
+        if (value := self.sites.number(name, site)) is not None:
+            return Record(np.array([value]), "the sites table")
+        if name in self.records or name in self.sites.properties or need.default is None:
+            others = [*records] or [(other, "") for other in self.sites.properties.get(name, ())]
+            raise DataError(
+                f"{name} has no value{place(key) or ' for rows without a site or series'}."
+                + (
+                    f" It has one{place(others[0])}" + ", among others" * (len(others) > 1) + "."
+                    if others
+                    else ""
+                )
+            )
+        return Record(np.array([float(need.default)]), _DEFAULT)
+
+    def _reach(self, what: str, record: Record, start: float, until: float) -> float:
+        """Return how far a record runs from ``start`` without a gap."""
+        what = f"{record.source}: {what}"
+        if record.grid is None:
+            if np.isnan(record.values).any():
+                raise DataError(f"{what} is empty in month {np.isnan(record.values).argmax() + 1}.")
+            return math.inf
+        edges, show = record.grid.edges, self.clock.show
+        slack = 1e-3 if self.clock.dated else 1e-9 * max(abs(start), abs(until))
+        if edges[0] > start:
+            raise DataError(
+                f"{what} begins at {show(edges[0])}, but the run starts at {show(start)}. "
+                "Extend it, drop what comes earlier, or set start."
+            )
+        missing = np.isnan(record.values) & (edges[1:] > start)
+        if missing.any():
+            first = int(missing.argmax())
+            if edges[first] < until - slack or edges[first] <= start:
+                length = int(np.append(missing[first:], False).argmin())
+                gaps = np.count_nonzero(
+                    (np.diff(missing * 1, prepend=0) == 1) & (edges[:-1] < until)
+                )
+                raise DataError(
+                    f"{what} has a gap from {show(edges[first])} to {show(edges[first + length])}"
+                    + f" (the first of {gaps:,})" * bool(gaps > 1)
+                    + ". Supply the values, or give a fill rule that covers it: 'linear', 'hold', "
+                    "'climatology' or a number."
+                )
+            return max(float(edges[first]), until)
+        if edges[-1] < until - slack or edges[-1] <= start:
+            raise DataError(
+                f"{what} ends at {show(edges[-1])}, but is needed until {show(max(start, until))}. "
+                "Extend it, or drop the later times."
+            )
+        return float(edges[-1])
+
+    def _edges(self, record: Record, start: float, end: float) -> Floats:
+        if record.grid is not None:
+            return record.grid.edges
+        if not record.is_climatology:
+            return np.array([start, math.inf])
+        return self.clock.months_to_axis(self._months(start, end))
+
+    def _months(self, start: float, end: float) -> Floats:
+        first, last = self.clock.axis_to_months(np.array([start, end]))
+        return np.arange(math.floor(first) - 1.0, math.ceil(last) + 2.0)
+
+    def _sample(
+        self,
+        name: str,
+        column: str,
+        record: Record,
+        key: Key,
+        axis: Floats,
+        start: float,
+        end: float,
+    ) -> tuple[Floats, Floats]:
+        """Return the value, in the model's unit, and the slope at each time."""
+        need, edges, values = self.needs[name], self._edges(record, start, end), record.values
+        if record.is_climatology:
+            values = values[self._months(start, end)[:-1].astype(int) % 12]
+        unit = need.unit if record.source == _DEFAULT else setting_for(column, self.units)
+        is_amount = self._is_amount(unit, need.unit)
+        linear = setting_for(column, self.interpolation) == "linear" and len(values) > 1
+        if is_amount:
+            if edges[-1] == math.inf:
+                raise DataError(
+                    f"a constant in {unit!r} is an amount with no period. Give a rate, "
+                    f"such as {need.unit!r}."
+                )
+            if linear and isinstance(self.interpolation, Mapping):
+                raise DataError(f"interpolating amounts in {unit!r} would change their total.")
+            total = integrated(need.unit or "", self.clock.time_unit)
+            scale, _ = self.sites.conversion(unit, total, key[0])
+            values = values * scale / np.diff(self.clock.axis_to_model(edges))
+        else:
+            scale, offset = self.sites.conversion(unit, need.unit, key[0])
+            values = (values * scale + offset) * self._stretch(record, edges, unit, need.unit)
+        rows = np.searchsorted(edges, axis, side="right").clip(1, len(values)) - 1
+        sampled, slope = values[rows], np.zeros(len(axis))
+        if linear and not is_amount:
+            knots = self.clock.axis_to_model(edges[:-1])
+            slope = np.nan_to_num(np.append(np.diff(values) / np.diff(knots), 0.0))[rows]
+            sampled = sampled + slope * (self.clock.axis_to_model(axis) - knots[rows])
+        self._check_range(column, need, key, axis if len(values) > 1 else None, sampled)
+        return sampled, slope
+
+    def _is_amount(self, unit: str | None, wanted: str | None) -> bool:
+        """Tell whether rows hold totals, such as monthly rain, where the model takes a rate."""
+        if not unit or not wanted or unit == wanted or per_time(unit) or not per_time(wanted):
+            return False
+        return same_kind(unit, integrated(wanted, self.clock.time_unit))
+
+    def _stretch(
+        self, record: Record, edges: Floats, unit: str | None, wanted: str | None
+    ) -> Floats | float:
+        """Return the factor that keeps a rate's total in months of unequal length."""
+        if not self.clock.dated or edges[-1] == math.inf:
+            return 1.0
+        monthly = record.grid is None or record.grid.monthly
+        given, taken = per_time(unit or wanted), per_time(wanted)
+        if (
+            self.clock.counts_months
+            and taken in ("month", "year")
+            and given not in ("month", "year")
+        ):
+            return np.diff(edges) / MONTH / np.diff(self.clock.axis_to_months(edges))
+        if not self.clock.counts_months and monthly and given == "month":
+            return np.diff(to_months(edges)).round() * MONTH / np.diff(edges)
+        return 1.0
+
+    def _check_range(
+        self, name: str, need: Need, key: Key, axis: Floats | None, values: Floats
+    ) -> None:
+        low = -math.inf if need.minimum is None else need.minimum
+        high = math.inf if need.maximum is None else need.maximum
+        if (outside := (values < low) | (values > high)).any():
+            row = outside.argmax()
+            declared = setting_for(name, self.units)
+            reading = (
+                f"It was converted from {declared!r}."
+                if declared
+                else ("No unit is declared for it; if it has another, give that under units.")
+            )
+            raise DataError(
+                f"the value{place(key)}"
+                + ("" if axis is None else f" at {self.clock.show(axis[row])}")
+                + f" is {values[row]:g}{f' {need.unit}' * bool(need.unit)}, but the model takes "
+                + (f"at least {low:g}." if values[row] < low else f"at most {high:g}.")
+                + f" {reading}" * bool(need.unit)
+            )
+
+
+def _stack(layers: Sequence[Floats], count: int | None) -> Floats:
+    if count is None:
+        return layers[0]
+    return np.column_stack(list(layers) * (count // len(layers)))

@@ -1,0 +1,140 @@
+"""Checks of settings, and of tables against one another."""
+
+import math
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from numbers import Real
+from typing import Any
+
+import pandas as pd
+
+from pysbm.errors import DataError, unknown_name
+from pysbm.tables.cells import parse_times
+from pysbm.tables.clock import to_axis
+from pysbm.tables.events import reaching
+from pysbm.tables.forcing import Need
+from pysbm.tables.gaps import FILL_RULES
+from pysbm.tables.problems import Key, Problems, listed, place, resembles
+from pysbm.tables.records import Records, base_name
+from pysbm.tables.sheet import Sheet
+from pysbm.tables.spelling import time_unit_name
+
+
+def declared_units(
+    units: Mapping[str, str] | None, time_unit: str | None, problems: Problems
+) -> dict[str, str]:
+    """Return the units by name, with that of numeric times under ``time``."""
+    declared = dict(units or {})
+    for name, unit in declared.items():
+        if not isinstance(unit, str):
+            problems.add(f"units.{name}: a unit is text, such as 'mg C/g', not {unit!r}.")
+    with problems.collect():
+        named = {time_unit_name(str(u)) for u in (declared.pop("time", None), time_unit) if u}
+        if len(named) > 1:
+            raise DataError(f"time_unit and units.time disagree: {listed(sorted(named))}.")
+        declared |= {"time": name for name in named}
+    return declared
+
+
+def fill_rules(fill: Any, problems: Problems) -> Any:
+    if isinstance(fill, Mapping):
+        return {name: fill_rules(rule, problems) for name, rule in fill.items()}
+    if isinstance(fill, Real) and not isinstance(fill, bool) and math.isfinite(fill):
+        return float(fill)
+    if fill is None or fill in FILL_RULES:
+        return fill
+    problems.add(unknown_name("fill rule", fill, [*FILL_RULES, "a number"]))
+    return None
+
+
+def interpolation_rules(rules: Any, problems: Problems) -> Any:
+    if isinstance(rules, Mapping):
+        return {name: interpolation_rules(rule, problems) for name, rule in rules.items()}
+    if rules not in (None, "hold", "linear"):
+        problems.add(unknown_name("interpolation", rules, ["hold", "linear"]))
+    return rules
+
+
+def check_names(setting: str, given: Iterable[str], known: Collection[str]) -> None:
+    """Refuse a setting for something that no table has."""
+    allowed = {*known, *map(base_name, known)}
+    if unknown := [name for name in given if name not in allowed]:
+        raise DataError(*(f"{setting}: {unknown_name('name', name, known)}" for name in unknown))
+
+
+def time_axis(
+    sheets: Sequence[Sheet], start: Any = None, time_unit: str | None = None
+) -> tuple[float | None, bool]:
+    """Return the start on the tables' axis, and whether that axis is of dates."""
+    times = [(s.source, s.frame["time"]) for s in sheets if "time" in s.frame and len(s.frame)]
+    if start is not None:
+        try:
+            times.append(("start", parse_times(pd.Series([start]))))
+        except DataError:
+            raise DataError(
+                f"start is {start!r}. Give a number, or a date like 2024-01-31."
+            ) from None
+    kinds = {column.dtype.kind == "M": source for source, column in times}
+    if len(kinds) > 1:
+        raise DataError(
+            f"{kinds[True]} has dates, but {kinds[False]} has numeric times. Use one kind; "
+            "date_format reads numbers such as 1998 or 19980131 as dates."
+        )
+    if start is None and False in kinds:
+        first = min(column.min() for _, column in times)
+        if (time_unit == "year" and 1700 <= first <= 2200) or _is_compact_date(first):
+            raise DataError(
+                f"The times in {kinds[False]} begin at {first:.0f}, which looks like a date, but "
+                "runs start at 0. Give date_format to read them as dates, or set start."
+            )
+    return None if start is None else float(to_axis(times[-1][1])[0]), True in kinds
+
+
+def _is_compact_date(number: float) -> bool:
+    digits = f"{number:.0f}"
+    return len(digits) in (8, 12, 14) and "17" <= digits[:2] <= "21" and "01" <= digits[4:6] <= "12"
+
+
+def check_labels(keys: Iterable[Key], problems: Problems) -> None:
+    """Refuse sites that differ only in case, and likewise series: they would be run apart."""
+    for kind, labels in zip(("site", "series"), zip(*keys, strict=True), strict=False):
+        seen: dict[str, str] = {}
+        for label in sorted(set(labels)):
+            other = seen.setdefault(" ".join(label.casefold().split()), label)
+            # Single letters are often codes: A and a for two levels of a treatment.
+            if other != label and len(label) > 2:
+                problems.add(
+                    f"The {kind} names {other!r} and {label!r} differ only in case or spacing. "
+                    "Recode one.",
+                    cause=f"{kind} names",
+                )
+
+
+def check_events_apply(
+    event_keys: Iterable[Key], runs: Iterable[Key], known: Collection[Key], problems: Problems
+) -> None:
+    """Refuse events for a site or series that is not run, and that no other table names."""
+    sites, series = ({key[part] for key in known} | {""} for part in (0, 1))
+    reached = {key for run in runs for key in reaching(run)}
+    for key in sorted(set(event_keys) - reached):
+        if key[0] not in sites or key[1] not in series:
+            kind, label, labels = (
+                ("site", key[0], sites) if key[0] not in sites else ("series", key[1], series)
+            )
+            problems.add(
+                f"The events{place(key)} would never happen. "
+                + unknown_name(kind, label, sorted(labels - {""})),
+                cause="events",
+            )
+
+
+def check_spinup(
+    records: Records, spinup: Records, needs: Mapping[str, Need], problems: Problems
+) -> None:
+    """Refuse a spin-up that leaves out a varying driver, or that misspells one."""
+    for name, by_key in records.items():
+        if name in spinup or not (name in needs or base_name(name) in needs):
+            continue
+        if alike := [other for other in spinup if other not in needs and resembles(other, name)]:
+            problems.add(f"The model reads {name!r}, but the spin-up has {listed(alike)}.")
+        elif any(r.grid is not None and len(r.values) > 1 for r in by_key.values()):
+            problems.add(f"{name} varies during the run, so the spin-up must give it too.")

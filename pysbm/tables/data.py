@@ -1,0 +1,416 @@
+"""The tables of a study, checked and ready for any model."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from pysbm.errors import DataError, UnitError, unknown_name
+from pysbm.tables import checks
+from pysbm.tables.assembly import Assembler
+from pysbm.tables.clock import Clock, from_months, show_time, to_axis, to_months
+from pysbm.tables.events import Events, reaching
+from pysbm.tables.forcing import Forcing, Need
+from pysbm.tables.gaps import Fill
+from pysbm.tables.loading import ROLES, in_agreed_units, load_sheets, names_in
+from pysbm.tables.observations import combine_observations
+from pysbm.tables.problems import Key, Problems, counted, listed, place
+from pysbm.tables.records import Record, Records, base_name, index_drivers
+from pysbm.tables.sheet import Sheet
+from pysbm.tables.sites import Sites
+from pysbm.tables.stored import sheet_from_dict, sheet_to_dict
+from pysbm.tables.streams import Stream
+
+
+class Data:
+    """Observations, with the drivers, events and site properties that go with them.
+
+    Each table is a DataFrame, a path, a ``Table``, or a list of these. All problems found are
+    raised together, as one ``DataError``.
+
+    Parameters
+    ----------
+    observations
+        ``time, variable, value``, and as needed ``site, series, replicate, unit, sd, end,
+        top_cm, bottom_cm``. Rows with no value are dropped and counted in ``notes``.
+    drivers
+        ``time`` and a column per driver, and as needed ``site`` and ``series``; or a mapping of
+        constants. A row holds until the next. With ``month`` for ``time`` it repeats every year.
+    events
+        ``time, event, amount``, and as needed ``site`` and ``series``.
+    sites
+        ``site`` and a column per property or group.
+    units
+        The unit of any variable, driver, event or property. Without one, it is the model's.
+    time_unit
+        The unit of numeric times. Without one, it is the model's.
+    streams
+        Per variable, a ``Stream`` or its settings.
+    spinup, spinup_events
+        Drivers and events that set the starting pools.
+    fill
+        For gaps in drivers: ``"linear"``, ``"hold"``, ``"climatology"`` or a number; for all of
+        them, or per driver. Without a rule a gap is an error.
+    interpolation
+        ``"hold"`` (the default) or ``"linear"``; for all drivers, or per driver.
+    start
+        When runs start. By default 0, or with dates the first date of each run.
+
+    Examples
+    --------
+    >>> table = {"time": [7, 30], "variable": "respiration", "value": [4.1, 2.6]}
+    >>> Data(table, drivers={"temperature": 15}, units={"temperature": "°C"})
+    <Data: 2 observations of respiration; drivers temperature>
+    """
+
+    def __init__(
+        self,
+        observations: Any = None,
+        drivers: Any = None,
+        events: Any = None,
+        sites: Any = None,
+        *,
+        units: Mapping[str, str] | None = None,
+        time_unit: str | None = None,
+        streams: Mapping[str, Stream | Mapping[str, Any]] | None = None,
+        spinup: Any = None,
+        spinup_events: Any = None,
+        fill: Mapping[str, Fill] | Fill | None = None,
+        interpolation: Mapping[str, str] | str | None = None,
+        start: Any = None,
+    ) -> None:
+        problems = Problems()
+        tables = (observations, drivers, events, sites, spinup, spinup_events)
+        self._units = checks.declared_units(units, time_unit, problems)
+        self._sheets: dict[str, list[Sheet]] = {role: [] for role in ROLES}
+        for role, given in zip(ROLES, tables, strict=True):
+            for sheet in load_sheets(given, role, problems):
+                with problems.collect(f"{sheet.source}: "):
+                    checks.check_names("units", sheet.units, [*names_in(sheet, role), "time"])
+                    self._sheets[role].append(in_agreed_units(sheet, role, self._units))
+        self._time_unit = self._units.pop("time", None)
+        self._fill = checks.fill_rules(fill, problems)
+        self._interpolation = checks.interpolation_rules(interpolation, problems)
+        self._start, self._dated, self._spinup_dated = None, False, False
+        self._records: Records = {}
+        self._spinup_records: Records = {}
+        self._fill_notes: list[str] = []
+        with problems.collect():
+            self._start, self._dated = checks.time_axis(
+                self._of("observations", "drivers", "events"), start, self._time_unit
+            )
+            self._records, self._fill_notes = index_drivers(self._sheets["drivers"], self._fill)
+        with problems.collect():
+            _, self._spinup_dated = checks.time_axis(self._of("spinup", "spinup_events"))
+            self._spinup_records, notes = index_drivers(self._sheets["spinup"], self._fill)
+            self._fill_notes += [f"Spin-up: {note}" for note in notes]
+        with problems.collect():
+            self._sites = Sites(self._sheets["sites"], self._units)
+        given_streams = {}
+        for name, stream in (streams or {}).items():
+            with problems.collect():
+                given_streams[name] = Stream.parse(stream, f"streams.{name}")
+        # What follows compares tables, and would only echo the faults of one that is unread.
+        problems.raise_any()
+        self._events = Events(self._sheets["events"])
+        self._spinup_events = Events(self._sheets["spinup_events"])
+        self._set_observations(given_streams, problems)
+        for setting, given, roles in (
+            ("units", self._units, ROLES),
+            ("fill", self._fill, ("drivers", "spinup")),
+            ("interpolation", self._interpolation, ("drivers", "spinup")),
+        ):
+            if isinstance(given, Mapping):
+                with problems.collect():
+                    checks.check_names(setting, given, self._names(*roles))
+        checks.check_labels(self._known_keys, problems)
+        problems.raise_any()
+
+    def _set_observations(self, streams: dict[str, Stream], problems: Problems) -> None:
+        sheets, variables = self._sheets["observations"], sorted(self._names("observations"))
+        self._streams = {}
+        for name in variables:
+            stream = streams.get(name, Stream())
+            self._streams[name] = stream.model_copy(update={"output": stream.output or name})
+            if stream.unit and self._units.get(name, stream.unit) != stream.unit:
+                problems.add(f"{name} has two units: {stream.unit!r} and {self._units[name]!r}.")
+        with problems.collect():
+            checks.check_names("streams", streams, variables)
+        self._observed = pd.DataFrame()
+        if sheets:
+            units = {name: s.unit for name, s in self._streams.items() if s.unit}
+            self._observed = combine_observations(sheets, self._units | units)
+            if self._observed.empty:
+                problems.add(f"{sheets[0].source}: no observation has a value.")
+            notes = tuple(note for sheet in sheets for note in sheet.notes)
+            self._sheets["observations"] = [
+                Sheet(self._observed, "observations", notes=notes, tidy=True)
+            ]
+
+    @property
+    def observations(self) -> pd.DataFrame:
+        """All standard columns, sorted, and indexed by an identity that row order cannot change."""
+        if not self._sheets["observations"]:
+            return combine_observations([], {})
+        return self._observed.copy(deep=False)
+
+    @property
+    def sites(self) -> pd.DataFrame:
+        """The properties of every site that any table names."""
+        return self._sites.frame(sorted({site for site, _ in self.keys}))
+
+    @property
+    def streams(self) -> dict[str, Stream]:
+        return dict(self._streams)
+
+    @property
+    def units(self) -> dict[str, str]:
+        return dict(self._units)
+
+    @property
+    def time_unit(self) -> str | None:
+        return self._time_unit
+
+    @property
+    def notes(self) -> list[str]:
+        """What was dropped, filtered or filled, with counts."""
+        return [note for sheet in self._of(*ROLES) for note in sheet.notes] + self._fill_notes
+
+    @property
+    def has_spinup(self) -> bool:
+        return bool(self._of("spinup", "spinup_events"))
+
+    @property
+    def keys(self) -> list[Key]:
+        """Every ``(site, series)`` that can be simulated."""
+        known = self._known_keys | self._events.keys
+        series_of: dict[str, set[str]] = {}
+        for site, series in known:
+            series_of.setdefault(site, set()).update([series] if series else [])
+        shared = series_of.pop("", set())
+        pairs = {
+            (site, series)
+            for site, own in (series_of or {"": set()}).items()
+            for series in (own | shared) or {""}
+        }
+        return sorted(pairs | set(self._first_observed))
+
+    def clock(self, time_unit: str, calendar: bool = False) -> Clock:
+        """Return the clock for a model. With ``calendar``, calendar months are equally long."""
+        return Clock(time_unit, self._time_unit, self._dated, self._origin, calendar)
+
+    def forcings(
+        self,
+        keys: Sequence[Key],
+        drivers: Mapping[str, Need],
+        events: Mapping[str, Need],
+        clock: Clock,
+        until: Iterable[float],
+    ) -> list[Forcing]:
+        """Return what drives each ``(site, series)``, checked to last until its model time.
+
+        A driver comes from the driver tables, else the sites table, else the model's default.
+        """
+        assembler = self._assembler(self._records, self._events, drivers, events, clock)
+        checks.check_events_apply(self._events.keys, keys, self._known_keys, assembler.problems)
+        forcings = []
+        for key, last in zip(keys, clock.model_to_axis(np.array([*until], float)), strict=True):
+            found = assembler.find(key)
+            start = self._start_of(key, [r for layers in found.values() for r in layers])
+            observed = self._first_observed.get(key, math.inf)
+            # A stated start leaves out earlier events on purpose.
+            first = (
+                observed if self._start is not None else min(observed, self._events.span(key)[0])
+            )
+            if first < start:
+                assembler.problems.add(
+                    f"There is an {'observation' if first == observed else 'event'}{place(key)} at "
+                    f"{clock.show(first)}, before the run starts at {clock.show(start)}. "
+                    "Drop it, or set an earlier start.",
+                    cause="the start",
+                )
+            forcings.append(assembler.assemble(key, found, start, last))
+        assembler.problems.raise_any()
+        return forcings
+
+    def spinup_forcings(
+        self,
+        keys: Sequence[Key],
+        drivers: Mapping[str, Need],
+        events: Mapping[str, Need],
+        clock: Clock,
+    ) -> list[Forcing] | None:
+        """Return one cycle of the spin-up for each key, or None if there is no spin-up.
+
+        A driver that the spin-up lacks is the run's own, if that is a constant or a climatology.
+        """
+        if not self.has_spinup:
+            return None
+        sheets = self._of("spinup", "spinup_events")
+        timed = any("time" in sheet.frame for sheet in sheets)
+        if timed:
+            origin = _earliest(sheets) if self._spinup_dated else 0.0
+            clock = replace(clock, dated=self._spinup_dated, start=origin)
+        records = self._records | self._spinup_records
+        assembler = self._assembler(records, self._spinup_events, drivers, events, clock)
+        checks.check_spinup(self._records, self._spinup_records, drivers, assembler.problems)
+        known = self._known_keys | self._events.keys
+        checks.check_events_apply(self._spinup_events.keys, keys, known, assembler.problems)
+        assembler.problems.raise_any()
+        forcings = []
+        for key in keys:
+            # Yearly cycles begin in the season in which the run does.
+            own = [r[k] for r in self._records.values() for k in reaching(key) if k in r]
+            start = clock.start if timed else self._start_of(key, own)
+            forcings.append(assembler.cycle(key, start))
+        assembler.problems.raise_any()
+        return forcings
+
+    def conversion(
+        self, from_unit: str | None, to_unit: str | None, site: str = ""
+    ) -> tuple[float, float]:
+        """Return ``(scale, offset)`` between units, through the site's properties if need be."""
+        return self._sites.conversion(from_unit, to_unit, site)
+
+    def carbon_stock(self, site: str, unit: str | None) -> float | None:
+        """Return the site's property ``carbon`` in ``unit``, or None if it has none."""
+        carbon = self._sites.number("carbon", site)
+        if carbon is None:
+            return None
+        if unit and "carbon" not in self._units:
+            raise UnitError("The site property 'carbon' has no unit. Give it under units.")
+        return carbon * self.conversion(self._units.get("carbon"), unit, site)[0]
+
+    def replace(self, **changes: Any) -> Self:
+        """Return a copy with other tables or settings, named as in the constructor."""
+        arguments = self._sheets | self._settings()
+        if unknown := changes.keys() - arguments.keys():
+            raise DataError(*(unknown_name("table or setting", n, arguments) for n in unknown))
+        problems = Problems()
+        for role in ROLES.keys() & changes.keys():
+            changes[role] = load_sheets(changes[role], role, problems)
+        problems.raise_any()
+        # Settings that are carried over go with the columns they were for.
+        tables = {role: changes.get(role, self._sheets[role]) for role in ROLES}
+        for setting, roles in (
+            ("units", ROLES),
+            ("streams", ("observations",)),
+            ("fill", ("drivers", "spinup")),
+            ("interpolation", ("drivers", "spinup")),
+        ):
+            if isinstance(arguments[setting], Mapping):
+                names = {n for role in roles for s in tables[role] for n in names_in(s, role)}
+                names |= {base_name(name) for name in names}
+                arguments[setting] = {n: v for n, v in arguments[setting].items() if n in names}
+        return type(self)(**(arguments | changes))
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return JSON data from which ``from_dict`` makes an exact copy."""
+        tables = {role: [*map(sheet_to_dict, sheets)] for role, sheets in self._sheets.items()}
+        return tables | self._settings()
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> Self:
+        return cls(**{**stored, **{role: [*map(sheet_from_dict, stored[role])] for role in ROLES}})
+
+    def __repr__(self) -> str:
+        count = counted(len(self._observed), "observation")
+        parts = [count + f" of {', '.join(self._streams)}" * bool(self._streams)]
+        if len(keys := self.keys) > 1:
+            parts.append(f"{len(keys):,} runs at {counted(len({s for s, _ in keys}), 'site')}")
+        for role in ("drivers", "events"):
+            if names := self._names(role):
+                parts.append(f"{role} {listed(names)}".replace("'", ""))
+        return f"<Data: {'; '.join(parts)}>"
+
+    def _settings(self) -> dict[str, Any]:
+        start: Any = self._start
+        return {
+            "units": self.units,
+            "time_unit": self._time_unit,
+            "streams": {n: s.model_dump(exclude_defaults=True) for n, s in self._streams.items()},
+            "fill": self._fill,
+            "interpolation": self._interpolation,
+            "start": show_time(start, True) if self._dated and start is not None else start,
+        }
+
+    def _of(self, *roles: str) -> list[Sheet]:
+        return [sheet for role in roles for sheet in self._sheets[role]]
+
+    def _names(self, *roles: str) -> list[str]:
+        return [*dict.fromkeys(n for r in roles for s in self._sheets[r] for n in names_in(s, r))]
+
+    def _assembler(
+        self,
+        records: Records,
+        events: Events,
+        drivers: Mapping[str, Need],
+        event_needs: Mapping[str, Need],
+        clock: Clock,
+    ) -> Assembler:
+        unreadable = {
+            n: why for s in self._of("drivers", "spinup") for n, why in s.unreadable.items()
+        }
+        assembler = Assembler(
+            records, events, self._sites, self._units, unreadable, self._interpolation,
+            drivers, event_needs, clock,
+        )  # fmt: skip
+        assembler.check_names()
+        return assembler
+
+    @cached_property
+    def _first_observed(self) -> dict[Key, float]:
+        if self._observed.empty:
+            return {}
+        first = self._observed.groupby(["site", "series"])["time"].min()
+        return dict(zip(first.index, to_axis(first), strict=True))
+
+    @cached_property
+    def _first_at_site(self) -> dict[str, float]:
+        first: dict[str, float] = {}
+        for site, series in self.keys:
+            own = self._first_observed.get((site, series), math.inf)
+            first[site] = min(first.get(site, math.inf), own, self._events.span((site, series))[0])
+        return first
+
+    @cached_property
+    def _known_keys(self) -> set[Key]:
+        """The keys of all tables but the events, which alone cannot vouch for a name."""
+        controls = {s.control for s in self._streams.values() if s.control}
+        return {
+            *self._first_observed,
+            *((site, control) for site, _ in self._first_observed for control in controls),
+            *(key for records in self._records.values() for key in records),
+            *((site, "") for site in self._sites.names),
+        }
+
+    @cached_property
+    def _origin(self) -> float:
+        if self._start is not None or not self._dated:
+            return self._start or 0.0
+        return self._month_aligned(_earliest(self._of("observations", "drivers", "events")))
+
+    def _month_aligned(self, time: float) -> float:
+        """Move back to the first of the month, if the only drivers that vary are climatologies."""
+        frames = [sheet.frame for sheet in self._sheets["drivers"]]
+        if any("month" in f for f in frames) and not any("time" in f for f in frames):
+            return float(from_months(np.floor(to_months(time))))
+        return time
+
+    def _start_of(self, key: Key, records: Iterable[Record]) -> float:
+        if self._start is not None or not self._dated:
+            return self._origin
+        if firsts := [record.grid.edges[0] for record in records if record.grid is not None]:
+            return float(min(firsts))
+        first = self._first_at_site.get(key[0], math.inf)
+        unused = [r[k].grid for r in self._records.values() for k in reaching(key) if k in r]
+        first = min([first, *(grid.edges[0] for grid in unused if grid is not None)])
+        return self._month_aligned(first) if first < math.inf else self._origin
+
+
+def _earliest(sheets: Iterable[Sheet]) -> float:
+    return min(float(to_axis(s.frame["time"]).min()) for s in sheets if "time" in s.frame)

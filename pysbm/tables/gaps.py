@@ -1,0 +1,102 @@
+"""Finding the gaps in a series of rows, and filling them by a stated rule."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from pysbm.errors import DataError
+from pysbm.tables.clock import DAY, from_months, month_offset, to_dates, to_months
+from pysbm.tables.forcing import Floats
+from pysbm.tables.sheet import MAX_ROWS
+
+type Fill = Literal["linear", "hold", "climatology"] | float
+
+FILL_RULES = ("linear", "hold", "climatology")
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """The rows of a series, with rows added where a regular one lacks them.
+
+    Attributes
+    ----------
+    edges
+        The start of each row, and then the end of the last.
+    given
+        The positions of the rows that were in the table.
+    monthly
+        Whether rows are whole calendar months apart.
+    """
+
+    edges: Floats
+    given: NDArray[np.intp]
+    dated: bool
+    monthly: bool = False
+
+    def spread(self, values: Floats) -> Floats:
+        """Place the table's values on the grid, with NaN in the added rows."""
+        if len(values) == len(self.edges) - 1:
+            return values
+        spread = np.full(len(self.edges) - 1, np.nan)
+        spread[self.given] = values
+        return spread
+
+
+def lay_out(times: Floats, dated: bool, *, complete: bool) -> Grid:
+    """Lay out increasing times. A gap gets all its absent rows if ``complete``, or else one."""
+    if len(times) == 1:
+        return Grid(np.append(times, np.inf), np.arange(1), dated)
+    position, offset, monthly = times, 0.0, False
+    if dated and np.diff(times).min() >= 28 * DAY:
+        offset = month_offset(times[0])
+        months = to_months(times - offset)
+        if monthly := bool((months % 1 == 0).all()):
+            position = months
+    intervals = np.diff(position)
+    step = _regular_step(intervals)
+    rows = np.ones(len(intervals), dtype=np.intp)
+    if step is not None:
+        rows = np.where(intervals > 1.5 * step, np.round(intervals / step), 1.0)
+        if complete and rows.sum() > MAX_ROWS:
+            raise DataError(f"Filling the gaps would take over {MAX_ROWS:,} rows. Check the times.")
+        intervals = intervals / rows
+        rows = (rows if complete else np.minimum(rows, 2)).astype(np.intp)
+    given = np.append(0, np.cumsum(rows))
+    within = np.arange(given[-1]) - np.repeat(given[:-1], rows)
+    edges = np.repeat(position[:-1], rows) + within * np.repeat(intervals, rows)
+    edges = np.append(edges, [position[-1], position[-1] + intervals[-1]])
+    return Grid(from_months(edges) + offset if monthly else edges, given, dated, monthly)
+
+
+def _regular_step(intervals: Floats) -> float | None:
+    """Return the usual interval of a regular series; None if rows mark changes at any time."""
+    step = float(np.partition(intervals, middle := (len(intervals) - 1) // 2)[middle])
+    # The tolerance covers months counted in days, and loggers that drift.
+    usual = np.abs(intervals - step) <= 0.12 * step
+    in_a_row = np.count_nonzero(usual[1:] & usual[:-1])
+    return step if (in_a_row and usual.mean() > 0.5) or in_a_row >= 10 else None
+
+
+def fill_gaps(grid: Grid, values: Floats, rule: Fill) -> Floats:
+    """Fill what the rule can. No rule leaves the range of the values given, except a number."""
+    missing = np.isnan(values)
+    if not missing.any():
+        return values
+    times = grid.edges[:-1]
+    if rule == "linear":
+        guess = np.interp(times, times[~missing], values[~missing], left=np.nan, right=np.nan)
+    elif rule == "hold":
+        guess = pd.Series(values).ffill().to_numpy()
+    elif rule == "climatology":
+        if not grid.dated:
+            raise DataError("The filling rule 'climatology' needs dates, not numeric times.")
+        dates = pd.DatetimeIndex(to_dates(times))
+        day = np.where((dates.month == 2) & (dates.day == 29), 28, dates.day)
+        season = [dates.month, day * (not grid.monthly), dates.hour]
+        guess = pd.Series(values).groupby(season).transform("mean").to_numpy()
+    else:
+        guess = np.full(len(values), rule)
+    return np.where(missing, guess, values)

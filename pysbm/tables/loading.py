@@ -1,0 +1,100 @@
+"""From whatever a user passes as a table to tidy sheets in agreed units."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pysbm.errors import DataError
+from pysbm.tables import tidy
+from pysbm.tables.problems import Problems
+from pysbm.tables.reading import frame_sheet, read_table
+from pysbm.tables.records import setting_for
+from pysbm.tables.sheet import Sheet
+from pysbm.tables.spelling import time_unit_name
+from pysbm.tables.table import Table, as_table
+from pysbm.tables.units import convert
+
+ROLES = {
+    "observations": tidy.tidy_observations,
+    "drivers": tidy.tidy_drivers,
+    "events": tidy.tidy_events,
+    "sites": tidy.tidy_sites,
+    "spinup": tidy.tidy_drivers,
+    "spinup_events": tidy.tidy_events,
+}
+
+
+def load_sheets(given: Any, role: str, problems: Problems) -> list[Sheet]:
+    """Read and check one table or a list of them."""
+    sheets = []
+    for source in [] if given is None else given if isinstance(given, list | tuple) else [given]:
+        with problems.collect():
+            for sheet in _read(source, role):
+                if sheet.tidy:
+                    sheets.append(sheet)
+                elif len(sheet.frame):
+                    with problems.collect(f"{sheet.source}, "):
+                        sheets.append(replace(ROLES[role](sheet), tidy=True))
+    return sheets
+
+
+def _read(source: Any, role: str) -> list[Sheet]:
+    if isinstance(source, Sheet):
+        return [source]
+    if isinstance(source, pd.DataFrame):
+        return [frame_sheet(source, role)]
+    if isinstance(source, Mapping) and ("time" in source or "month" in source):
+        try:
+            single = all(np.ndim(value) == 0 for value in source.values())
+            frame = pd.DataFrame(dict(source), index=[0] if single else None)
+        except ValueError as error:
+            raise DataError(f"{role}: the columns do not make a table. {error}.") from None
+        return [frame_sheet(frame, role)]
+    if isinstance(source, Mapping) and not source:
+        return []
+    if isinstance(source, Table | Mapping | str | os.PathLike):
+        return read_table(Table.parse(as_table(source), role), role)
+    raise DataError(
+        f"{role} must be a DataFrame, a path, a Table or a mapping of constants, "
+        f"not {type(source).__name__}."
+    )
+
+
+def names_in(sheet: Sheet, role: str) -> list[str]:
+    """Return the variables, events, drivers or properties that a tidy sheet gives."""
+    if role == "observations":
+        return sheet.frame["variable"].unique().tolist()
+    if role.endswith("events"):
+        return sheet.frame["event"].unique().tolist()
+    return [name for name in sheet.frame if name not in tidy.DRIVER_INDEX]
+
+
+def in_agreed_units(sheet: Sheet, role: str, units: dict[str, str]) -> Sheet:
+    """Convert a sheet to ``units``, and add to those any that it is the first to declare."""
+    frame = sheet.frame
+    if "time" in sheet.units:
+        own = time_unit_name(sheet.units["time"])
+        if own != units.setdefault("time", own):
+            numeric = [n for n in ("time", "end") if n in frame and frame[n].dtype.kind == "f"]
+            frame = frame.assign(**{n: convert(frame[n], own, units["time"]) for n in numeric})
+    if role == "observations":
+        return replace(
+            sheet, frame=frame, units={k: u for k, u in sheet.units.items() if k != "time"}
+        )
+    if role.endswith("events"):
+        amounts = frame["amount"].to_numpy(copy=True)
+        for (name, unit), rows in frame.groupby(["event", "unit"]).indices.items():
+            if unit := unit or sheet.units.get(name):
+                amounts[rows] = convert(amounts[rows], unit, units.setdefault(name, unit))
+        frame = frame.assign(amount=amounts, unit="")
+    elif sheet.units:
+        for name in names_in(sheet, role):
+            unit = setting_for(name, sheet.units)
+            if unit and frame[name].dtype.kind == "f":
+                agreed = setting_for(name, units) or units.setdefault(name, unit)
+                frame = frame.assign(**{name: convert(frame[name], unit, agreed)})
+    return replace(sheet, frame=frame, units={})

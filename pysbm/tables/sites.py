@@ -1,0 +1,70 @@
+"""Properties of sites, and the conversions that go through them."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+
+from pysbm.errors import DataError, UnitError
+from pysbm.tables.problems import Problems, place
+from pysbm.tables.sheet import Sheet
+from pysbm.tables.units import SITE_PROPERTIES, conversion
+
+
+class Sites:
+    """One row of properties per site. A row without a site applies to all of them."""
+
+    def __init__(self, sheets: Sequence[Sheet], units: Mapping[str, str]) -> None:
+        self._units = units
+        self.properties: dict[str, dict[str, Any]] = {}
+        self.names: set[str] = set()
+        problems = Problems()
+        for sheet in sheets:
+            frame = sheet.frame
+            self.names.update(frame["site"])
+            for name in frame.columns.drop("site"):
+                values = self.properties.setdefault(name, {})
+                given = frame[frame[name].notna()]
+                for row, site, value in zip(given.index, given["site"], given[name], strict=True):
+                    if values.setdefault(site, value) != value:
+                        problems.add(
+                            f"{sheet.source}, row {row}: conflicting values of {name}"
+                            f"{place((site, ''))}, {values[site]!r} and {value!r}. "
+                            "A site has one row.",
+                            cause=sheet.source,
+                        )
+        problems.raise_any()
+
+    def frame(self, sites: Sequence[str]) -> pd.DataFrame:
+        columns = {
+            name: [values.get(site, values.get("", math.nan)) for site in sites]
+            for name, values in self.properties.items()
+        }
+        return pd.DataFrame(columns, index=pd.Index(sites, dtype="str", name="site"))
+
+    def number(self, name: str, site: str) -> float | None:
+        """Return a numeric property, or None where it is not given."""
+        values = self.properties.get(name, {})
+        if not site and len(self.names) == 1:
+            (site,) = self.names
+        value = values.get(site, values.get(""))
+        try:
+            return None if value is None else float(value)
+        except ValueError:
+            raise DataError(f"{name}{place((site, ''))} is {value!r}, not a number.") from None
+
+    def conversion(
+        self, from_unit: str | None, to_unit: str | None, site: str
+    ) -> tuple[float, float]:
+        known = {
+            name: (value, self._units[name])
+            for name in SITE_PROPERTIES
+            if name in self._units and (value := self.number(name, site)) is not None
+        }
+        try:
+            return conversion(from_unit, to_unit, known)
+        except UnitError as error:
+            if site and self.properties and "the site's" in str(error):
+                raise UnitError(f"At site {site!r}: {error}") from None
+            raise

@@ -1,0 +1,225 @@
+"""Checking each kind of table, and giving it its standard columns."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from pysbm.errors import DataError
+from pysbm.tables import cells
+from pysbm.tables.problems import Problems, counted, listed, resembles
+from pysbm.tables.sheet import Sheet
+
+type Parser = Callable[[pd.Series], pd.Series]
+
+LABELS = ("site", "series", "replicate", "variable", "unit")
+OBSERVATION_COLUMNS = (*LABELS, "time", "end", "top_cm", "bottom_cm", "value", "sd")
+EVENT_COLUMNS = ("site", "series", "event", "time", "month", "day", "amount")
+DRIVER_INDEX = ("site", "series", "time", "month")
+_DATE_PARTS = ("date", "year", "month", "day", "day_of_year", "hour", "minute")
+_ALIASES = {"doy": "day_of_year", "datetime": "date", "timestamp": "date"}
+STANDARD_NAMES = frozenset((*OBSERVATION_COLUMNS, *EVENT_COLUMNS, *_DATE_PARTS))
+
+
+def standard_name(header: str) -> str:
+    """Return the standard column that a header names, in any case; else the header."""
+    name = "_".join(header.lower().split())
+    name = _ALIASES.get(name, name)
+    return name if name in STANDARD_NAMES else header
+
+
+def with_time(frame: pd.DataFrame) -> pd.DataFrame:
+    """Make ``time`` from a ``date``, or from a year with a month and day or a day of the year."""
+    if "date" in frame and "time" in frame:
+        clock = cells.as_text(frame["time"])
+        if not clock.str.match(r"\d?\d:\d\d").any():
+            return frame
+        joined = (cells.as_text(frame["date"]) + " " + clock).str.strip()
+        return frame.drop(columns="date").assign(time=joined)
+    if "time" in frame:
+        return frame
+    if "date" in frame:
+        return frame.rename(columns={"date": "time"})
+    if "year" not in frame:
+        return frame
+    parts = [name for name in _DATE_PARTS if name in frame]
+    numbers = pd.DataFrame(
+        {n: (cells.parse_months if n == "month" else cells.parse_numbers)(frame[n]) for n in parts}
+    )
+    year = numbers["year"]
+    cells.refuse(
+        frame["year"],
+        ~year.between(1000, 9999) | (year % 1 != 0),
+        "is not a calendar year. For years since the start, call the column 'time'.",
+    )
+    if "day" in numbers and "month" not in numbers:
+        numbers = numbers.rename(columns={"day": "day_of_year"})
+    elapsed = numbers.pop("day_of_year") - 1 if "day_of_year" in numbers else None
+    missing = {name: 1 for name in ("month", "day") if name not in numbers}
+    dates = pd.to_datetime(numbers.assign(**missing), errors="coerce")
+    if elapsed is not None and "month" in missing:
+        dates = dates + pd.to_timedelta(elapsed, unit="D")
+    cells.refuse(frame[parts[-1]], dates.dt.year != year, "does not make a date in its year.")
+    return frame.drop(columns=parts).assign(time=dates)
+
+
+def tidy_observations(sheet: Sheet) -> Sheet:
+    frame = with_time(sheet.frame)
+    notes = _check_columns(frame, ("time", "variable", "value"), OBSERVATION_COLUMNS)
+    parsers: dict[str, Parser] = {
+        **dict.fromkeys(LABELS, cells.as_text),
+        **dict.fromkeys(("time", "end"), cells.parse_times),
+        **dict.fromkeys(("top_cm", "bottom_cm", "value", "sd"), cells.parse_measurements),
+    }
+    problems = Problems()
+    table = _parse(frame, parsers, problems)
+    if "value" in table and (missing := table["value"].isna()).any():
+        notes.append(f"dropped {counted(missing.sum(), 'observation')} with no value.")
+        table = table[~missing]
+    _require(table, ("time", "variable", "site", "series"), problems)
+    if "sd" in table:
+        with problems.collect():
+            cells.refuse(table["sd"], table["sd"] < 0, "is negative.")
+    for low, high in (("time", "end"), ("top_cm", "bottom_cm")):
+        if low in table and high in table and table[high].notna().any():
+            with problems.collect():
+                if table[low].dtype != table[high].dtype:
+                    raise DataError("columns 'time' and 'end' must both be dates or both numbers.")
+                cells.refuse(table[high], table[high] <= table[low], f"is not beyond {low}.")
+    problems.raise_any()
+    table = _complete(table, OBSERVATION_COLUMNS)
+    if table["end"].isna().all():
+        table["end"] = table["time"].where(np.zeros(len(table), dtype=bool))
+    return sheet.with_frame(table, *notes)
+
+
+def tidy_drivers(sheet: Sheet) -> Sheet:
+    frame = with_time(sheet.frame)
+    if "time" in frame:
+        frame = frame.drop(columns=[name for name in _DATE_PARTS if name in frame])
+    elif parts := [name for name in frame if name in _DATE_PARTS and name != "month"]:
+        raise DataError(f"column {parts[0]!r} makes no date without a year. Call it 'time'.")
+    index: dict[str, Parser] = {
+        "site": cells.as_text,
+        "series": cells.as_text,
+        "time": cells.parse_times,
+        "month": cells.parse_months,
+    }
+    names = [name for name in frame if name not in index]
+    _refuse_misspelt(names, [name for name in ("site", "series", "time") if name not in frame])
+    unreadable = {
+        name: f"{sheet.source}, column {name!r}: it holds no numbers."
+        for name in names
+        if len(frame) > 1 and not cells.has_numbers(frame[name])
+    }
+    numeric = dict.fromkeys((n for n in names if n not in unreadable), cells.parse_measurements)
+    if not numeric:
+        raise DataError(f"no column holds a driver's numbers. Its columns are {listed(frame)}.")
+    problems = Problems()
+    table = _parse(frame, index | numeric, problems)
+    _require(table, ("time",), problems)
+    problems.raise_any()
+    return replace(sheet, frame=_complete(table, ("site", "series")), unreadable=unreadable)
+
+
+def tidy_events(sheet: Sheet) -> Sheet:
+    frame = with_time(sheet.frame)
+    yearly = "month" in frame and "time" not in frame
+    if not yearly:
+        frame = frame.drop(columns=[name for name in _DATE_PARTS if name in frame])
+    required = ("month" if yearly else "time", "event", "amount")
+    notes = _check_columns(frame, required, (*EVENT_COLUMNS, "unit"))
+    parsers: dict[str, Parser] = {
+        **dict.fromkeys(("site", "series", "event", "unit"), cells.as_text),
+        "time": cells.parse_times,
+        "month": cells.parse_months,
+        "day": cells.parse_numbers,
+        "amount": cells.parse_measurements,
+    }
+    problems = Problems()
+    table = _parse(frame, parsers, problems)
+    _require(table, required, problems)
+    problems.raise_any()
+    table = _complete(table, ("site", "series", "unit"))
+    if yearly:
+        table["day"] = table["day"].fillna(1.0) if "day" in table else 1.0
+        days = np.array([31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31])[table["month"] - 1]
+        cells.refuse(
+            table["day"], ~table["day"].between(1, days), "is not in that month every year."
+        )
+    return sheet.with_frame(table, *notes)
+
+
+def tidy_sites(sheet: Sheet) -> Sheet:
+    frame = sheet.frame
+    if len(frame) > 1:
+        _check_columns(frame, ("site",), ("site",))
+    parsers: dict[str, Parser] = dict.fromkeys(frame, _property)
+    problems = Problems()
+    table = _parse(frame, parsers | {"site": cells.as_text}, problems)
+    _require(table, ("site",), problems)
+    problems.raise_any()
+    return sheet.with_frame(_complete(table, ("site",)))
+
+
+def _property(column: pd.Series) -> pd.Series:
+    """Return numbers if every cell is one, and otherwise labels of groups."""
+    if column.dtype.kind not in "fiu":
+        text = cells.as_text(column)
+        missing = text.isin(cells.MISSING)
+        if not (missing | text.str.fullmatch(cells.NUMBER)).all():
+            return text.mask(text == "")
+    return cells.parse_measurements(column)
+
+
+def _parse(frame: pd.DataFrame, parsers: Mapping[str, Parser], problems: Problems) -> pd.DataFrame:
+    columns = {}
+    for name, parse in parsers.items():
+        if name in frame:
+            with problems.collect():
+                columns[name] = parse(frame[name]).array
+    return pd.DataFrame(columns, index=frame.index, copy=True)
+
+
+def _require(table: pd.DataFrame, names: Iterable[str], problems: Problems) -> None:
+    for name in names:
+        if name in table:
+            column = table[name]
+            empty = column == "" if cells.is_text(column) else column.isna()
+            # A column that is empty throughout is one that is not used.
+            if name == "series" or (name == "site" and empty.all()):
+                continue
+            with problems.collect():
+                cells.refuse(column, empty, "is not allowed here.")
+
+
+def _complete(table: pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:
+    blank = partial(pd.Series, index=table.index)
+    absent = [name for name in names if name not in table]
+    if not absent:
+        return table
+    return table.assign(**{n: blank("", dtype="str") if n in LABELS else np.nan for n in absent})
+
+
+def _check_columns(frame: pd.DataFrame, required: Iterable[str], known: Iterable[str]) -> list[str]:
+    if absent := [name for name in required if name not in frame]:
+        raise DataError(
+            f"there is no column {' or '.join(map(repr, absent))}; there are {listed(frame, 20)}. "
+            "Say which to use with columns, constants or pattern."
+        )
+    unused = [name for name in frame if name not in known]
+    _refuse_misspelt(unused, [name for name in known if name not in frame])
+    return [f"did not use the columns {listed(unused)}."] if unused else []
+
+
+def _refuse_misspelt(unused: list[str], absent: list[str]) -> None:
+    messages = [
+        f"column {name!r} looks like {wanted!r}. Rename it, or leave it out with select."
+        for name in unused
+        for wanted in absent
+        if resembles(name, wanted)
+    ]
+    if messages:
+        raise DataError(*messages)

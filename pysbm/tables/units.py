@@ -1,0 +1,234 @@
+"""Converting units, with regard to what is weighed: carbon, a gas, or soil."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from itertools import combinations, product
+from typing import Any
+
+from pysbm.errors import UnitError
+from pysbm.tables.spelling import SECONDS, Factor, factors, time_unit_name, written
+
+__all__ = ["SITE_PROPERTIES", "conversion", "convert", "integrated", "same_kind"]
+
+#: Properties of a site that link amounts per soil mass, carbon, area, volume and vessel.
+SITE_PROPERTIES = {
+    "carbon": "g C/kg soil",
+    "bulk_density": "g soil/cm3",
+    "depth": "cm",
+    "soil_mass": "g soil",
+    "area": "m2",
+}
+
+_C, _N, _O, _H = 12.011, 14.007, 15.999, 1.008
+# What each substance is counted as, the grams of that in a mole, and the molar mass.
+_CHEMISTRY = {
+    "C": ("C", _C, _C),
+    "CO2": ("C", _C, _C + 2 * _O),
+    "CH4": ("C", _C, _C + 4 * _H),
+    "N": ("N", _N, _N),
+    "N2": ("N", 2 * _N, 2 * _N),
+    "N2O": ("N", 2 * _N, 2 * _N + _O),
+    "NO": ("N", _N, _N + _O),
+    "NO3": ("N", _N, _N + 3 * _O),
+    "NH3": ("N", _N, _N + 3 * _H),
+    "NH4": ("N", _N, _N + 4 * _H),
+    "O2": ("O2", 2 * _O, 2 * _O),
+    "H2O": ("H2O", 2 * _H + _O, 2 * _H + _O),
+    "soil": ("soil", 1.0, 1.0),
+}
+_MASS, _MOLES = (("[mass]", 1),), (("[substance]", 1),)
+_TEMPERATURES = ("K", "degC", "degF")
+_AS_MASS_RATIO = {"percent": "cg/g", "permille": "mg/g", "ppm": "ug/g"}
+
+
+@dataclass(frozen=True)
+class _Size:
+    """A unit as a multiple of base units. Masses of different elements are different dimensions."""
+
+    scale: float
+    dimensions: Mapping[str, float]
+
+    def times(self, other: "_Size", power: int) -> "_Size":
+        dimensions = Counter(self.dimensions)
+        dimensions.update({name: n * power for name, n in other.dimensions.items()})
+        return _Size(self.scale * other.scale**power, {d: n for d, n in dimensions.items() if n})
+
+
+def convert(value: Any, from_unit: str | None, to_unit: str | None) -> Any:
+    """Convert a number or array. Where either unit is not given, nothing changes.
+
+    Examples
+    --------
+    >>> round(convert(22, "mg CO2/g", "mg C/g"), 3)
+    6.004
+    """
+    scale, offset = conversion(from_unit, to_unit)
+    return value * scale + offset
+
+
+def conversion(
+    from_unit: str | None,
+    to_unit: str | None,
+    properties: Mapping[str, tuple[float, str | None]] | None = None,
+) -> tuple[float, float]:
+    """Return ``(scale, offset)``, such that ``converted = value * scale + offset``.
+
+    ``properties`` gives the value and unit of those ``SITE_PROPERTIES`` that are known.
+    """
+    if not from_unit or not to_unit or from_unit == to_unit:
+        return 1.0, 0.0
+    properties = properties or {}
+    declared = tuple((name, unit) for name, (_, unit) in properties.items() if unit)
+    route = _route(from_unit, to_unit, declared)
+    if route is None:
+        raise UnitError(_explain(from_unit, to_unit, dict(declared)))
+    scale, offset, powers = route
+    for name, power in powers.items():
+        value = properties[name][0]
+        if not value > 0:
+            raise UnitError(
+                f"Converting {from_unit!r} to {to_unit!r} needs a positive {name}, not {value:g}."
+            )
+        scale *= value**power
+    return scale, offset
+
+
+def same_kind(a: str | None, b: str | None) -> bool:
+    """Tell whether one unit converts to the other, given whatever site properties that takes."""
+    if not a or not b or a == b:
+        return True
+    return _route(a, b, tuple(SITE_PROPERTIES.items())) is not None
+
+
+def integrated(unit: str, time_unit: str) -> str:
+    """Return the unit of a rate's total over time.
+
+    Examples
+    --------
+    >>> integrated("mg C/g/d", "day")
+    'mg C g^-1'
+    """
+    terms, step = list(factors(unit)), time_unit_name(time_unit)
+    if Factor(step, None, -1) in terms:
+        terms.remove(Factor(step, None, -1))
+    else:
+        terms.append(Factor(step, None, 1))
+    return written(tuple(terms))
+
+
+def per_time(unit: str | None) -> str | None:
+    """Return the unit of time that a rate is per; None for anything else."""
+    names = [name for name, _, power in factors(unit or "") if name in SECONDS and power == -1]
+    return names[0] if names else None
+
+
+@cache
+def _route(
+    from_unit: str, to_unit: str, properties: tuple[tuple[str, str], ...]
+) -> tuple[float, float, dict[str, int]] | None:
+    """Return the scale, the offset, and the fewest site properties that bridge the rest."""
+    source, target = factors(from_unit), factors(to_unit)
+    if source == target:
+        return 1.0, 0.0, {}
+    if all(
+        len(t) == 1 and t[0].name in _TEMPERATURES and t[0].power == 1 for t in (source, target)
+    ):
+        zero, hundred = (
+            _registry().Quantity(t, source[0].name).to(target[0].name).magnitude
+            for t in (0.0, 100.0)
+        )
+        return round((hundred - zero) / 100, 14), zero, {}
+    gases = {t.substance for t in source + target if t.power > 0} - {None, "C", "N", "soil"}
+    if len(gases) > 1:
+        return None
+    ratio = _size(source, target, from_unit).times(_size(target, source, to_unit), -1)
+    for count in range(len(properties) + 1):
+        for chosen in combinations(properties, count):
+            for powers in product((1, -1), repeat=count):
+                bridged = ratio
+                for (name, unit), power in zip(chosen, powers, strict=True):
+                    size = _size(factors(unit), factors(SITE_PROPERTIES[name]), unit)
+                    bridged = bridged.times(size, power)
+                if not bridged.dimensions:
+                    names = [name for name, _ in chosen]
+                    return (
+                        float(f"{bridged.scale:.15g}"),
+                        0.0,
+                        dict(zip(names, powers, strict=True)),
+                    )
+    return None
+
+
+def _size(terms: tuple[Factor, ...], other: tuple[Factor, ...], unit: str) -> _Size:
+    """Size a unit, taking from the ``other`` unit whatever it leaves unsaid."""
+    if len(terms) == 1 and terms[0].name in _AS_MASS_RATIO and _is_mass_ratio(other):
+        part, whole = factors(_AS_MASS_RATIO[terms[0].name])
+        terms = (part._replace(substance=terms[0].substance), whole)
+    elif not terms and _is_mass_ratio(other) and not other[0].substance:
+        terms = factors("g/g")
+    named = [t.substance for t in other if t.substance and t.power > 0]
+    size = _Size(1.0, {})
+    for name, substance, power in terms:
+        scale, dimensions = _base(name, unit)
+        if dimensions in (_MASS, _MOLES):
+            if substance is None and power < 0:
+                substance = "soil" if dimensions == _MASS else None
+            elif substance is None:
+                substance = _implied(named, other, moles=dimensions == _MOLES, unit=unit)
+            if substance is not None:
+                element, grams, molar_mass = _CHEMISTRY[substance]
+                scale *= grams / (molar_mass if dimensions == _MASS else 1000)
+                dimensions = ((element, 1),)
+        size = size.times(_Size(scale, dict(dimensions)), power)
+    return size
+
+
+def _implied(named: list[str], other: tuple[Factor, ...], *, moles: bool, unit: str) -> str:
+    """Return what a bare mass or mole count is of: the other unit's element, or else carbon."""
+    if not named:
+        return "C"
+    if moles and named[0] == "N" and all(_base(t.name, unit)[1] != _MOLES for t in other):
+        raise UnitError(f"The unit {unit!r} must say moles of what, such as 'N2O' or 'N'.")
+    return named[0] if moles else _CHEMISTRY[named[0]][0]
+
+
+def _is_mass_ratio(terms: tuple[Factor, ...]) -> bool:
+    named = [t for t in terms if not t.name[0].isdigit()]
+    return [t.power for t in named] == [1, -1] and all(
+        _base(t.name, written(terms))[1] == _MASS for t in named
+    )
+
+
+@cache
+def _base(name: str, unit: str) -> tuple[float, tuple[tuple[str, float], ...]]:
+    if name[0].isdigit() and 0 < float(name) < math.inf:
+        return float(name), ()
+    if name in ("ton", "tons"):
+        raise UnitError(f"{name!r} in {unit!r} is ambiguous. Write 't' or 'short_ton'.")
+    if not name.isidentifier() or name.startswith("_") or not _registry().parse_unit_name(name):
+        raise UnitError(f"Unknown unit {name!r}{f' in {unit!r}' * (name != unit)}.")
+    scale, base = _registry().get_base_units(name)
+    return float(scale), tuple(base.dimensionality.items())
+
+
+@cache
+def _registry() -> Any:
+    import pint
+
+    return pint.UnitRegistry()
+
+
+def _explain(from_unit: str, to_unit: str, declared: dict[str, str]) -> str:
+    route = _route(from_unit, to_unit, tuple((SITE_PROPERTIES | declared).items()))
+    if route is None:
+        return f"{from_unit!r} cannot be converted to {to_unit!r}: they measure different things."
+    wanted = [
+        f"{name} (in {SITE_PROPERTIES[name]}, say)" for name in route[2] if name not in declared
+    ]
+    return (
+        f"Converting {from_unit!r} to {to_unit!r} needs the site's {' and '.join(wanted)}. "
+        "Give the value in the sites table and its unit under units."
+    )
