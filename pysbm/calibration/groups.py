@@ -1,0 +1,163 @@
+"""From a sampler's draws to the groups of a fit, and back, for any PyMC model."""
+
+import json
+import warnings
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+from arviz_base import dict_to_dataset
+from pymc.backends.arviz import coords_and_dims_for_inferencedata, find_constants, find_observations
+from pymc.distributions.moments.means import mean
+from pymc.exceptions import UndefinedMomentException
+
+from pysbm.calibration.density import split
+from pysbm.calibration.draws import evaluate_draws
+from pysbm.calibration.recipe import recipe_of
+from pysbm.calibration.results import complete
+from pysbm.calibration.storage import library_versions
+from pysbm.diagnostics import require_fit
+from pysbm.errors import FitError
+from pysbm.tables.forcing import Floats
+
+_PRIOR_DRAWS = 1000
+_UNCOMPILED = {"mode": "FAST_COMPILE"}
+
+
+def adopt(tree: xr.DataTree, model: pm.Model, *, random_seed: int = 0) -> xr.DataTree:
+    """Make a full fit of the draws from ``pm.sample``, ``pm.sample_smc`` or another sampler.
+
+    The result has what `fit` gives: log-likelihood, predictive and prior draws and, for a pysbm
+    model, the recipe by which it predicts and refits. ``tree`` is left as it is.
+    """
+    groups = {"posterior": free_draws(tree, model)}
+    if "sample_stats" in tree.children:
+        groups["sample_stats"] = tree["sample_stats"].to_dataset()
+    _require_same_observations(tree, model)
+    fit = xr.DataTree.from_dict(groups)
+    if (recipe := recipe_of(model)) is None:
+        fit = _complete_by_hand(fit, model, random_seed)
+    else:
+        fit = complete(fit, model, random_seed)
+        fit.attrs["recipe"] = recipe.to_json()
+    fit.attrs["versions"] = library_versions()
+    fit["posterior"].attrs["sampled"] = json.dumps([rv.name for rv in model.free_RVs])
+    return fit
+
+
+def free_draws(tree: xr.DataTree, model: pm.Model) -> xr.Dataset:
+    """Return the posterior draws of the model's free variables."""
+    require_fit(tree)
+    if not isinstance(model, pm.Model):
+        raise FitError(f"Expected a PyMC model, not a {type(model).__name__}.")
+    names = [rv.name for rv in model.free_RVs]
+    if missing := [name for name in names if name not in tree["posterior"].data_vars]:
+        raise FitError(
+            f"The posterior has no draws of {missing[0]!r}, which the model estimates."
+            " Pass the model that was sampled, and keep all its free variables."
+        )
+    return tree["posterior"].to_dataset()[names].transpose("chain", "draw", ...)
+
+
+def constrained(points: Floats, shapes: list[tuple[int, ...]], model: pm.Model) -> xr.Dataset:
+    """Turn unconstrained points, by chain and draw, into draws of the free variables."""
+    parts = split(points.reshape(-1, points.shape[-1]), shapes)
+    if any(model.rvs_to_transforms.values()):
+        variables = model.replace_rvs_by_values(model.free_RVs)
+        parts = evaluate_draws(variables, dict(zip(model.value_vars, parts, strict=True)))
+    names = [rv.name for rv in model.free_RVs]
+    return _by_draw(dict(zip(names, parts, strict=True)), model, *points.shape[:2])
+
+
+def unconstrained(tree: xr.DataTree, model: pm.Model) -> list[Floats]:
+    """Return the draws of each value variable, chain after chain."""
+    posterior = free_draws(tree, model)
+    draws = {rv: np.concatenate(posterior[rv.name].to_numpy()) for rv in model.free_RVs}
+    transforms = [model.rvs_to_transforms[rv] for rv in model.free_RVs]
+    if not any(transforms):
+        return list(draws.values())
+    values = [
+        transform.forward(rv, *rv.owner.inputs) if transform else rv
+        for rv, transform in zip(model.free_RVs, transforms, strict=True)
+    ]
+    return evaluate_draws(values, draws)
+
+
+def _require_same_observations(tree: xr.DataTree, model: pm.Model) -> None:
+    if "observed_data" not in tree.children:
+        return
+    for name, values in find_observations(model).items():
+        sampled = tree["observed_data"].get(name)
+        if sampled is None or not np.array_equal(np.ravel(sampled), np.ravel(values)):
+            raise FitError(
+                f"The model's observations of {name!r} are not those that the draws were fitted"
+                " to. Pass the model that was sampled, with the data that it had then."
+            )
+
+
+def _complete_by_hand(fit: xr.DataTree, model: pm.Model, random_seed: int) -> xr.DataTree:
+    """Add what a model without a recipe allows. ``expected`` holds each observation's mean."""
+    posterior = fit["posterior"].to_dataset()
+    observed = {rv.name: rv for rv in model.observed_RVs}
+    means = {}
+    for name, rv in observed.items():
+        with suppress(NotImplementedError, UndefinedMomentException):
+            means[name] = mean(rv)
+    values = dict(zip(model.value_vars, unconstrained(fit, model), strict=True))
+
+    def group(names: Any, graphs: list) -> xr.Dataset:
+        arrays = evaluate_draws(graphs, values) if graphs else []
+        sizes = posterior.sizes["chain"], posterior.sizes["draw"]
+        dataset = _by_draw(dict(zip(names, arrays, strict=True)), model, *sizes)
+        return dataset.assign_coords(chain=posterior["chain"], draw=posterior["draw"])
+
+    names = [variable.name for variable in model.deterministics]
+    fit["posterior"] = posterior.merge(
+        group(names, model.replace_rvs_by_values(model.deterministics))
+    )
+    if observed:
+        fit["log_likelihood"] = group(observed, model.logp(model.observed_RVs, sum=False))
+        fit["expected"] = group(means, model.replace_rvs_by_values(list(means.values())))
+        fit["observed_data"] = _labelled(find_observations(model), model, ())
+    if constants := find_constants(model):
+        fit["constant_data"] = _labelled(constants, model, ())
+    _add_random_draws(fit, model, random_seed)
+    return fit
+
+
+def _add_random_draws(fit: xr.DataTree, model: pm.Model, random_seed: int) -> None:
+    options = {"model": model, "random_seed": random_seed, "compile_kwargs": _UNCOMPILED}
+    # Flat priors and bare densities cannot be drawn from.
+    if model.observed_RVs:
+        with suppress(NotImplementedError), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The effect of Potentials")
+            predictive = pm.sample_posterior_predictive(fit, progressbar=False, **options)
+            fit["posterior_predictive"] = predictive["posterior_predictive"].to_dataset()
+    if not model.potentials:  # A potential may be part of the prior, and forward draws ignore it.
+        with suppress(NotImplementedError):
+            names = [rv.name for rv in model.free_RVs]
+            prior = pm.sample_prior_predictive(_PRIOR_DRAWS, var_names=names, **options)
+            fit["prior"] = prior["prior"].to_dataset()
+
+
+def _by_draw(arrays: Mapping[str, Floats], model: pm.Model, chains: int, draws: int) -> xr.Dataset:
+    shaped = {name: x.reshape(chains, draws, *x.shape[1:]) for name, x in arrays.items()}
+    dataset = _labelled(shaped, model, ("chain", "draw"))
+    return dataset.assign_coords(chain=np.arange(chains), draw=np.arange(draws))
+
+
+def _labelled(
+    arrays: Mapping[str, Floats], model: pm.Model, leading: tuple[str, ...]
+) -> xr.Dataset:
+    coords, dims = coords_and_dims_for_inferencedata(model)
+    return dict_to_dataset(
+        arrays,
+        coords=coords,
+        dims=dims,
+        sample_dims=leading,
+        skip_event_dims=True,
+        check_conventions=False,
+    ).drop_attrs()

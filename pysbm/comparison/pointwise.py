@@ -1,0 +1,99 @@
+"""A fit's observations as one labelled vector, so that fits are paired by identity."""
+
+from collections.abc import Mapping
+from itertools import product
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from pysbm.errors import FitError
+from pysbm.tables.forcing import Floats
+
+_SAMPLE_DIMS = ("chain", "draw")
+
+
+def scored_names(fit: xr.DataTree) -> list[str]:
+    """Return the names of the observed variables, in the order in which they are flattened."""
+    if "log_likelihood" not in fit.children or not fit["log_likelihood"].data_vars:
+        raise FitError(
+            "The fit has no log-likelihood. Pass its model too, or make a full fit of it with"
+            " pysbm.calibration.adopt(tree, model)."
+        )
+    return sorted(map(str, fit["log_likelihood"].data_vars))
+
+
+def identities(fit: xr.DataTree) -> pd.Index:
+    """Name each observation by its coordinates, and by its variable if there are several."""
+    names = scored_names(fit)
+    labels = []
+    for name in names:
+        variable = fit["log_likelihood"][name]
+        axes = [variable[dim].to_numpy().astype(str) for dim in _own_dims(variable)]
+        prefix = [name] if len(names) > 1 else []
+        labels += [" ".join([*prefix, *label]) for label in product(*axes)]
+    index = pd.Index(labels, dtype=str)
+    if not index.is_unique:  # Rows that repeat a label are replicates, told apart by their order.
+        repeat = index.to_series().groupby(level=0).cumcount().to_numpy()
+        index = pd.Index([f"{x} #{n + 1}" if n else x for x, n in zip(labels, repeat, strict=True)])
+    return index.rename("observation")
+
+
+def flattened(fit: xr.DataTree, group: str) -> Floats | None:
+    """Return a group's values with one last axis that matches `identities`, if it has them all."""
+    parts = []
+    for name in scored_names(fit):
+        if group not in fit.children or name not in fit[group].data_vars:
+            return None
+        variable, scored = fit[group][name], fit["log_likelihood"][name]
+        dims = _own_dims(scored)
+        leading = [dim for dim in _SAMPLE_DIMS if dim in variable.dims]
+        if not dims and not leading and variable.size == 1:  # ArviZ stores a scalar as a vector.
+            variable = variable.squeeze()
+        if set(_own_dims(variable)) != set(dims):  # A multivariate density scores whole vectors.
+            return None
+        reordered = {dim: scored[dim] for dim in dims if not variable[dim].equals(scored[dim])}
+        values = variable.sel(reordered).transpose(*leading, *dims).to_numpy()
+        parts.append(np.asarray(values, float).reshape(*values.shape[: len(leading)], -1))
+    return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
+
+
+def log_likelihood(fit: xr.DataTree) -> Floats:
+    """Return the log-likelihood by chain, draw and observation."""
+    values = flattened(fit, "log_likelihood")
+    assert values is not None
+    if not (finite := np.isfinite(values).all(axis=(0, 1))).all():
+        raise FitError(
+            f"The log-likelihood of observation {identities(fit)[~finite][0]!r} is not finite in"
+            " every draw. Drop missing values before building the likelihood."
+        )
+    return values
+
+
+def require_same_data(fits: Mapping[str, xr.DataTree]) -> None:
+    """Raise `FitError` unless all fits score the same observations, with the same values."""
+    observed = {
+        name: pd.Series(flattened(fit, "observed_data"), identities(fit), dtype=float)
+        for name, fit in fits.items()
+    }
+    (first, ours), *others = observed.items()
+    for other, theirs in others:
+        refusal = f"{first!r} and {other!r} were fitted to different data, so cannot be compared:"
+        if len(unshared := ours.index.symmetric_difference(theirs.index)):
+            owner = first if unshared[0] in ours.index else other
+            raise FitError(
+                f"{refusal} they score {len(ours):,} and {len(theirs):,} observations, and only"
+                f" {owner!r} has {unshared[0]!r}. Fit both to the same, equally labelled rows."
+            )
+        theirs = theirs[ours.index]
+        differ = (ours - theirs).abs() > 1e-12 * ours.abs()
+        if differ.any():
+            label = differ.idxmax()
+            raise FitError(
+                f"{refusal} observation {label!r} is {ours[label]} in one and {theirs[label]} in"
+                " the other. Fit both to the same values, in the same units."
+            )
+
+
+def _own_dims(variable: xr.DataArray) -> list:
+    return [dim for dim in variable.dims if dim not in _SAMPLE_DIMS]

@@ -1,0 +1,159 @@
+"""Leave-one-out scores for the observations where plain importance sampling fails."""
+
+import json
+import warnings
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+import xarray as xr
+from arviz_stats import loo, loo_moment_match
+from arviz_stats.base import array_stats
+from scipy.optimize import brentq
+from scipy.special import expit
+
+from pysbm.calibration import recipe_of
+from pysbm.calibration.density import Density, Frame, split
+from pysbm.calibration.draws import compile_draws
+from pysbm.calibration.groups import unconstrained
+from pysbm.calibration.nuts import Settings, run_nuts
+from pysbm.calibration.results import pointwise_log_likelihood
+from pysbm.comparison.pointwise import log_likelihood, scored_names
+from pysbm.errors import FitError
+from pysbm.parallel import available_cores
+from pysbm.tables.forcing import Floats
+
+if TYPE_CHECKING:
+    from pysbm.comparison.loo import Score
+
+_MAX_REFIT_RHAT = 1.05
+
+
+class Repairer:
+    """Mends the worst rows of a fit's `Score`, in place."""
+
+    def __init__(self, fit: xr.DataTree, model: pm.Model, seed: int) -> None:
+        self._model, self._seed = model, seed
+        self._settings = Settings(**json.loads(fit.attrs.get("settings", "{}")))
+        self._recipe = recipe_of(model)
+        self._log_likelihood = log_likelihood(fit)
+        draws = unconstrained(fit, model)
+        self._shapes = [values.shape[1:] for values in draws]
+        flat = np.concatenate([values.reshape(len(values), -1) for values in draws], axis=1)
+        self._points = flat.reshape(*self._log_likelihood.shape[:2], -1)
+
+        self._left_out = pytensor.shared(np.array(0), name="left_out")
+        if self._recipe is None:
+            terms = model.logp([model[name] for name in scored_names(fit)], sum=False)
+            pointwise = pt.concatenate([term.ravel() for term in terms])
+        else:
+            (pointwise,) = model.replace_rvs_by_values([pointwise_log_likelihood(model)])
+        self._term = pointwise[self._left_out]
+        self._function = compile_draws([model.logp(), self._term], model.value_vars)
+        self._require_same_model()
+
+    def match_moments(self, score: "Score", efficiency: float, limit: int) -> None:
+        """Move the draws towards each leave-one-out posterior, and weight them again."""
+        if self._model.discrete_value_vars:
+            return
+        for row in _worst(score, limit):
+            elpd, k = self._matched(row, efficiency)
+            if k <= score.good_k and np.isfinite(elpd):
+                _record(score, row, elpd, k, "moment matching")
+
+    def refit(self, score: "Score", limit: int) -> None:
+        """Sample each leave-one-out posterior, with the code that is compiled already."""
+        if self._model.discrete_value_vars:
+            return
+        frame = Frame(self._points.mean(axis=(0, 1)), self._points.std(axis=(0, 1)))
+        cores = min(available_cores(), self._settings.chains)
+        for row in _worst(score, limit):
+            settings = replace(self._settings, seed=self._seed + int(row))
+            density = self._density_without(row, str(score.pointwise.index[row]))
+            _, term = self._evaluate(run_nuts(density, settings, frame, cores=cores).points, row)
+            if not array_stats.rhat(term) > _MAX_REFIT_RHAT:
+                _record(score, row, _bridge(term, self._log_likelihood[..., row]), 0.0, "refit")
+
+    def _density_without(self, row: int, label: str) -> Density:
+        self._left_out.set_value(np.array(row))
+        if self._recipe is None:
+            return self._density_without_term
+        return Density(self._recipe.replace(held_out=[*self._recipe.held_out, label]).build())
+
+    @cached_property
+    def _density_without_term(self) -> Density:
+        return Density(self._model, self._model.logp() - self._term)
+
+    def _evaluate(self, points: Floats, row: int) -> list[Floats]:
+        """Return the log density and one observation's log-likelihood, by chain and draw."""
+        self._left_out.set_value(np.array(row))
+        with np.errstate(all="ignore"):
+            results = self._function(*split(points.reshape(-1, points.shape[-1]), self._shapes))
+        return [np.where(np.isnan(x), -np.inf, x).reshape(points.shape[:2]) for x in results]
+
+    def _require_same_model(self) -> None:
+        _, term = self._evaluate(self._points[:1, :4], 0)
+        if not np.allclose(term, self._log_likelihood[:1, :4, 0], rtol=1e-3, atol=1e-3):
+            raise FitError(
+                "The model does not give the log-likelihood that the fit holds. Pass the model"
+                " that was sampled, with the data that it had then."
+            )
+
+    def _matched(self, row: int, efficiency: float) -> tuple[float, float]:
+        seen: dict[bytes, list[Floats]] = {}  # ArviZ asks for the two halves one at a time.
+
+        def half(which: int, points: xr.DataArray) -> xr.DataArray:
+            array = points.transpose("chain", "draw", ...).to_numpy()
+            if (key := array[:, :2].tobytes() + array[:, -2:].tobytes()) not in seen:
+                seen[key] = self._evaluate(array, row)
+            return template.copy(data=seen[key][which])
+
+        chains, draws, _ = self._points.shape
+        coords = {"chain": np.arange(chains), "draw": np.arange(draws)}
+        template = xr.DataArray(self._log_likelihood[..., row], coords)
+        group = template.expand_dims(i=1, axis=-1).to_dataset(name="y")
+        alone = xr.DataTree.from_dict({"log_likelihood": group})
+        # ArviZ warns of each failure, which the refits then deal with.
+        with warnings.catch_warnings(action="ignore"):
+            try:
+                matched = loo_moment_match(
+                    alone,
+                    loo(alone, pointwise=True, reff=efficiency),
+                    log_prob_upars_fn=lambda points: half(0, points),
+                    log_lik_i_upars_fn=lambda points, _: half(1, points),
+                    upars=xr.DataArray(self._points, coords, ("chain", "draw", "element")),
+                    reff=efficiency,
+                    pointwise=True,
+                )
+            except ValueError:
+                return np.nan, np.inf
+        return matched.elpd_i.item(), matched.pareto_k.item()
+
+
+def _bridge(unseen: Floats, seen: Floats) -> float:
+    """Return an observation's elpd from its log-likelihood in the fits without and with it.
+
+    The density is the ratio of the two posteriors' normalising constants. Bridge sampling (Meng
+    and Wong 1996) finds that from both sets of draws. A plain mean over the refit's draws is far
+    noisier for an outlier, whose likelihood comes from a few of them.
+    """
+    shift = np.log(seen.size / unseen.size)
+
+    def imbalance(elpd: float) -> float:
+        return expit(unseen + shift - elpd).sum() - expit(elpd - shift - seen).sum()
+
+    both = np.concatenate([seen.ravel(), unseen[np.isfinite(unseen)]])
+    return brentq(imbalance, both.min() - 50, both.max() + 50, maxiter=1000)
+
+
+def _worst(score: "Score", limit: int) -> list[int]:
+    k = score.pointwise["pareto_k"].to_numpy()
+    return np.argsort(-k, kind="stable")[: min(limit, score.unreliable)].tolist()
+
+
+def _record(score: "Score", row: int, elpd: float, k: float, how: str) -> None:
+    score.pointwise.loc[score.pointwise.index[row], ["elpd", "pareto_k", "repair"]] = elpd, k, how

@@ -1,0 +1,230 @@
+"""Whether the draws of a fit can be trusted, in numbers and in plain words."""
+
+import json
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from numpy.typing import NDArray
+
+from pysbm.errors import FitError
+
+MAX_RHAT = 1.01
+MIN_ESS = 400
+MAX_DIVERGENT_SHARE = 0.0005
+
+
+class FitWarning(UserWarning):
+    """A fit or a score was made, but should not be trusted as it stands."""
+
+
+@dataclass(frozen=True, eq=False)
+class Diagnosis:
+    """The health of a fit. ``str()`` gives it in plain words.
+
+    Attributes
+    ----------
+    table
+        Indexed by parameter: rank-normalised ``rhat``, bulk ``ess`` and ``ess_tail``. All are NaN
+        for a quantity that never varies.
+    divergences
+        Divergent transitions after warm-up, not counting those that a failed solve ended.
+    solver_failures, failures_after_warmup
+        Failed solves in the whole run, and the draws after warm-up that met one. Only `fit`
+        counts them.
+    failure_details
+        Why and where solves failed.
+    retries
+        Why each earlier attempt was discarded.
+    """
+
+    table: pd.DataFrame
+    chains: int
+    draws: int
+    divergences: int
+    solver_failures: int = 0
+    failures_after_warmup: int = 0
+    failure_details: str = ""
+    retries: tuple[str, ...] = ()
+
+    @property
+    def max_rhat(self) -> float:
+        return float(self.table["rhat"].max())
+
+    @property
+    def min_ess(self) -> float:
+        """The smallest bulk effective sample size."""
+        return float(self.table["ess"].min())
+
+    @property
+    def mixed(self) -> bool:
+        """Whether R-hat is at most 1.01 and the effective sample size at least 400 throughout."""
+        return self.max_rhat <= MAX_RHAT and self.min_ess >= MIN_ESS
+
+    @property
+    def diverged(self) -> bool:
+        """Whether 0.05 % or more of the transitions diverged."""
+        return self.divergences >= MAX_DIVERGENT_SHARE * self.chains * self.draws
+
+    @property
+    def converged(self) -> bool:
+        return self.mixed and not self.diverged
+
+    @property
+    def problems(self) -> list[str]:
+        """One sentence for each reason why the fit has not converged."""
+        found = []
+        if np.isnan(self.max_rhat):
+            found.append("The chains are too short to check, or never moved.")
+        if self.max_rhat > MAX_RHAT:
+            found.append(
+                f"The chains disagree about {self.table['rhat'].idxmax()}:"
+                f" R-hat is {self.max_rhat:.3f}, and should be at most {MAX_RHAT}."
+            )
+        if self.min_ess < MIN_ESS:
+            found.append(
+                f"The draws of {self.table['ess'].idxmin()} are worth only {self.min_ess:,.0f}"
+                f" independent ones, and should be worth {MIN_ESS}."
+            )
+        if self.diverged:
+            found.append(
+                f"{self.divergences:,} of {self.chains * self.draws:,} transitions diverged, so"
+                " part of the posterior may have been missed."
+            )
+        return found
+
+    def __str__(self) -> str:
+        size = f"{_count(self.chains, 'chain')} of {_count(self.draws, 'draw')}"
+        if self.converged:
+            lines = [
+                f"Converged: {size} agree (largest R-hat {self.max_rhat:.3f}) and are worth at"
+                f" least {self.min_ess:,.0f} independent draws,"
+                f" with {_count(self.divergences, 'divergence')}."
+            ]
+        else:
+            lines = [f"Not converged, with {size}.", *self.problems, self._advice()]
+        if self.retries:
+            lines.append(f"This was attempt {len(self.retries) + 1}. The first was discarded:")
+            lines[-1] += f" {self.retries[0]}"
+        return "\n".join([*lines, *self._failure_lines()])
+
+    def _advice(self) -> str:
+        if self.diverged or self.max_rhat > 1.1:
+            return "Narrow the priors, or fix parameters that the data cannot tell apart."
+        return "Ask for more draws."
+
+    def _failure_lines(self) -> list[str]:
+        if not self.solver_failures:
+            return []
+        failed = f"{_count(self.solver_failures, 'solve')} failed"
+        if self.failures_after_warmup:
+            effect = (
+                f"{failed}, {self.failures_after_warmup:,} of them after warm-up. The posterior"
+                " stops where the model cannot be solved; if it should, say so with a bound."
+            )
+        else:
+            effect = f"{failed}, all during warm-up, whose draws are discarded."
+        return [effect, self.failure_details]
+
+
+def diagnose(fit: xr.DataTree) -> Diagnosis:
+    """Check the convergence of a fit from `fit` or from any PyMC sampler.
+
+    Examples
+    --------
+    >>> print(diagnose(fit))  # doctest: +SKIP
+    """
+    from arviz_stats.base import array_stats
+
+    draws = parameter_draws(fit)
+    table = pd.DataFrame(
+        np.nan, pd.Index(list(draws), name="parameter"), ["rhat", "ess", "ess_tail"]
+    )
+    rows = table.to_numpy(copy=True)
+    for row, values in zip(rows, draws.values(), strict=True):
+        if values.shape[1] < 8 or not np.isfinite(values).all() or _is_constant(values):
+            continue
+        # A single chain is compared with itself, half against half.
+        chains = values if len(values) > 1 else values[0, values.size % 2 :].reshape(2, -1)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            row[0] = array_stats.rhat(chains)
+            row[1] = array_stats.ess(values)
+            row[2] = array_stats.ess(values, method="tail", prob=0.05)
+    table[:] = rows
+    stats = fit["sample_stats"].dataset if "sample_stats" in fit.children else xr.Dataset()
+    return Diagnosis(
+        table,
+        chains=fit["posterior"].sizes["chain"],
+        draws=fit["posterior"].sizes["draw"],
+        divergences=int(np.sum(stats.get("diverging", 0))),
+        solver_failures=int(stats.attrs.get("solver_failures", 0)),
+        failures_after_warmup=int(np.sum(stats.get("solver_failed", 0))),
+        failure_details=stats.attrs.get("failure_details", ""),
+        retries=tuple(json.loads(stats.attrs.get("retries", "[]"))),
+    )
+
+
+def parameter_table(fit: xr.DataTree) -> pd.DataFrame:
+    """Summarise each parameter, one row per element, without rounding.
+
+    Returns
+    -------
+    DataFrame
+        ``parameter, mean, sd, q05, median, q95, rhat, ess, ess_tail, prior_mean, prior_sd``.
+        The last two are of the fit's prior draws, and NaN where it has none.
+    """
+    draws = parameter_draws(fit)
+    prior = parameter_draws(fit, "prior") if "prior" in fit.children else {}
+    table = pd.DataFrame(
+        [(x.mean(), x.std(ddof=1), *np.quantile(x, [0.05, 0.5, 0.95])) for x in draws.values()],
+        index=pd.Index(list(draws), name="parameter"),
+        columns=["mean", "sd", "q05", "median", "q95"],
+    ).join(diagnose(fit).table)
+    table["prior_mean"] = pd.Series({name: x.mean() for name, x in prior.items()}, dtype=float)
+    table["prior_sd"] = pd.Series({name: x.std(ddof=1) for name, x in prior.items()}, dtype=float)
+    return table.reset_index()
+
+
+def parameter_draws(fit: xr.DataTree, group: str = "posterior") -> dict[str, NDArray[np.float64]]:
+    """Return draws by chain for each element of each parameter, named like ``k[north]``.
+
+    Left out are quantities computed for every observation, such as the expected values, and the
+    rescaled forms in which a pysbm model samples its parameters.
+    """
+    require_fit(fit)
+    observation_dims = set(fit["observed_data"].dims) if "observed_data" in fit.children else set()
+    sampled = json.loads(fit["posterior"].attrs.get("sampled", "[]"))
+    is_ours = "recipe" in fit.attrs or "unconstrained" in fit["posterior"].data_vars
+    draws = {}
+    for name, variable in fit[group].dataset.data_vars.items():
+        per_observation = name not in sampled and observation_dims.intersection(variable.dims)
+        if per_observation or (is_ours and (name == "unconstrained" or str(name).endswith("_raw"))):
+            continue
+        variable = variable.transpose(..., "chain", "draw")
+        elements = variable.to_numpy().astype(float).reshape(-1, *variable.shape[-2:])
+        labels = product(*(variable[dim].to_numpy().astype(str) for dim in variable.dims[:-2]))
+        for label, values in zip(labels, elements, strict=True):
+            draws[f"{name}[{', '.join(label)}]" if label else str(name)] = values
+    return draws
+
+
+def require_fit(fit: object, name: str = "This") -> None:
+    """Raise `FitError` unless ``fit`` is a DataTree with posterior draws."""
+    if not isinstance(fit, xr.DataTree):
+        raise FitError(
+            f"{name} is a {type(fit).__name__}, not a fit. Pass what pysbm.fit, pysbm.load or"
+            " pm.sample returns."
+        )
+    if "posterior" not in fit.children or not {"chain", "draw"} <= set(fit["posterior"].dims):
+        raise FitError(f"{name} is not a fit: it has no posterior with chains and draws.")
+
+
+def _is_constant(values: NDArray[np.float64]) -> bool:
+    """Whether the values differ by rounding alone, as a quantity derived from fixed ones may."""
+    return bool(np.ptp(values) <= 1e-13 * np.abs(values).max())
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number or 'no':{',' if number else ''}} {noun}{'' if number == 1 else 's'}"
