@@ -65,12 +65,13 @@ def _run_in_processes(function: Callable, items: Sequence, count: int) -> Iterat
             ours.send(next(waiting))
         busy = list(processes)
         while busy:
-            for connection in wait(busy):
+            finished: list[Any] = wait(busy)
+            for connection in finished:
                 result = _receive(connection, processes[connection])
                 if (index := next(waiting, None)) is None:
                     busy.remove(connection)
                 else:
-                    connection.send(index)  # type: ignore[union-attr]
+                    connection.send(index)
                 yield result
     finally:
         for process in processes.values():

@@ -99,7 +99,7 @@ def run_nuts(
         except BaseException:
             sampler.cancel()  # Left to itself, nutpie returns half a fit on Ctrl-C.
             raise
-    details = failures.describe() if failures.count else ""
+    details = f"The commonest cause: {failures.cause()}." if failures.count else ""
     if trace is None:
         raise FitError(
             "Sampling could not start: the log density or its gradient is not finite anywhere near"

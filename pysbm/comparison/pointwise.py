@@ -28,7 +28,7 @@ def identities(fit: xr.DataTree) -> pd.Index:
     names = scored_names(fit)
     labels = []
     for name in names:
-        variable = fit["log_likelihood"][name]
+        variable = fit["log_likelihood"].dataset[name]
         axes = [variable[dim].to_numpy().astype(str) for dim in _own_dims(variable)]
         prefix = [name] if len(names) > 1 else []
         labels += [" ".join([*prefix, *label]) for label in product(*axes)]
@@ -45,7 +45,7 @@ def flattened(fit: xr.DataTree, group: str) -> Floats | None:
     for name in scored_names(fit):
         if group not in fit.children or name not in fit[group].data_vars:
             return None
-        variable, scored = fit[group][name], fit["log_likelihood"][name]
+        variable, scored = fit[group].dataset[name], fit["log_likelihood"].dataset[name]
         dims = _own_dims(scored)
         leading = [dim for dim in _SAMPLE_DIMS if dim in variable.dims]
         if not dims and not leading and variable.size == 1:  # ArviZ stores a scalar as a vector.

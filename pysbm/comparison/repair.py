@@ -69,14 +69,33 @@ class Repairer:
         """Sample each leave-one-out posterior, with the code that is compiled already."""
         if self._model.discrete_value_vars:
             return
-        frame = Frame(self._points.mean(axis=(0, 1)), self._points.std(axis=(0, 1)))
+        frame = _frame_of(self._points)
         cores = min(available_cores(), self._settings.chains)
         for row in _worst(score, limit):
             settings = replace(self._settings, seed=self._seed + int(row))
             density = self._density_without(row, str(score.pointwise.index[row]))
-            _, term = self._evaluate(run_nuts(density, settings, frame, cores=cores).points, row)
+            points = run_nuts(density, settings, frame, cores=cores).points
+            logp, term = self._evaluate(points, row)
             if not array_stats.rhat(term) > _MAX_REFIT_RHAT:
-                _record(score, row, _bridge(term, self._log_likelihood[..., row]), 0.0, "refit")
+                _record(score, row, self._bridged(row, points, logp, term), 0.0, "refit")
+
+    def _bridged(self, row: int, points: Floats, logp: Floats, term: Floats) -> float:
+        """Return an observation's elpd, given draws from the posterior without it.
+
+        Its density is the ratio of the two posteriors' normalising constants. A plain mean of its
+        likelihood over the refit is far too low for an outlier, as the two barely overlap. So
+        bridge between them, as they are or moved onto each other, whichever overlaps more.
+        """
+        ours, theirs = _frame_of(self._points), _frame_of(points)
+        stretch = ours.scale / theirs.scale
+        moved_here, _ = self._evaluate(ours.centre + (points - theirs.centre) * stretch, row)
+        there = self._evaluate(theirs.centre + (self._points - ours.centre) / stretch, row)
+        with np.errstate(invalid="ignore"):
+            unseen = moved_here - (logp - term)
+            seen = self._evaluate(self._points, row)[0] - np.fmax(there[0] - there[1], -np.inf)
+        jacobian = np.log(stretch).sum()
+        plain = _bridge(term, self._log_likelihood[..., row])
+        return max(plain, _bridge(unseen + jacobian, seen + jacobian))[1]
 
     def _density_without(self, row: int, label: str) -> Density:
         self._left_out.set_value(np.array(row))
@@ -134,20 +153,21 @@ class Repairer:
         return matched.elpd_i.item(), matched.pareto_k.item()
 
 
-def _bridge(unseen: Floats, seen: Floats) -> float:
-    """Return an observation's elpd from its log-likelihood in the fits without and with it.
+def _frame_of(points: Floats) -> Frame:
+    return Frame(points.mean(axis=(0, 1)), points.std(axis=(0, 1)))
 
-    The density is the ratio of the two posteriors' normalising constants. Bridge sampling (Meng
-    and Wong 1996) finds that from both sets of draws. A plain mean over the refit's draws is far
-    noisier for an outlier, whose likelihood comes from a few of them.
+
+def _bridge(unseen: Floats, seen: Floats) -> tuple[float, float]:
+    """Return the overlap in draws, and the log ratio of constants, by optimal bridge sampling.
+
+    The arguments are the log ratio of the two densities at the draws from each.
     """
-    shift = np.log(seen.size / unseen.size)
-
-    def imbalance(elpd: float) -> float:
-        return expit(unseen + shift - elpd).sum() - expit(elpd - shift - seen).sum()
-
-    both = np.concatenate([seen.ravel(), unseen[np.isfinite(unseen)]])
-    return brentq(imbalance, both.min() - 50, both.max() + 50, maxiter=1000)
+    unseen, seen = (np.clip(ratios, -1e100, 1e100) for ratios in (unseen, seen))
+    estimate = brentq(
+        lambda x: expit(unseen - x).sum() - expit(x - seen).sum(), -1e101, 1e101, maxiter=2000
+    )
+    both = np.concatenate([unseen.ravel(), seen.ravel()]) - estimate
+    return (expit(both) * expit(-both)).sum(), estimate - np.log(unseen.size / seen.size)
 
 
 def _worst(score: "Score", limit: int) -> list[int]:

@@ -162,7 +162,7 @@ def test_autocorrelated_errors_give_no_confident_ranking():
 
 
 class TestAnInfluentialObservation:
-    x, y = np.r_[X[:-1], 15.0], np.r_[Y[:-1], 22.0]
+    x, y = np.r_[X[:-1], 15.0], np.r_[Y[:-1], 15.0]
 
     def model(self, y):
         with pm.Model(coords={"jar": LABELS}) as model:
@@ -183,7 +183,7 @@ class TestAnInfluentialObservation:
         row = first.pointwise.loc["jar 39"]
         assert (row["repair"], first.repaired, first.unreliable) == (how, 1, 0)
         assert row["original_k"] > 0.7
-        assert row["elpd"] == pytest.approx(exact_elpd(x=self.x, y=self.y)[-1], abs=0.2)
+        assert row["elpd"] == pytest.approx(exact_elpd(x=self.x, y=self.y)[-1], abs=0.05)
         assert first.pointwise.equals(second.pointwise)
 
     def test_is_not_repaired_with_the_wrong_model(self):
