@@ -7,7 +7,7 @@ from typing import Any
 _HOMES = {
     "Recipe": "recipe",
     "Simulator": "simulator",
-    "adopt": "sampling",
+    "adopt": "groups",
     "atomic_write": "storage",
     "build_model": "recipe",
     "complete": "results",

@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from inspect import signature
 from numbers import Real
 from typing import Any
 
@@ -182,12 +184,15 @@ def _from_mapping(given: Mapping[str, Any]) -> Prior:
         return _truncated(Prior(name, **{key: float(arguments[key]) for key in wanted}), **cuts)
     import pymc as pm  # It knows the defaults and the other ways to state each family.
 
-    try:
-        distribution = getattr(pm, name).dist(**arguments)
-    except (TypeError, ValueError):
+    make, distribution = getattr(pm, name).dist, None
+    # PyMC would pass over an argument that it does not know, or one too many.
+    if len(arguments) <= len(wanted) and arguments.keys() <= signature(make).parameters.keys():
+        with suppress(TypeError, ValueError):
+            distribution = make(**arguments)
+    if distribution is None:
         raise ModelError(
             f"A {name} prior takes {', '.join(wanted)}; got {', '.join(arguments) or 'nothing'}."
-        ) from None
+        )
     return _truncated(_from_pymc(distribution), **cuts)
 
 
@@ -250,7 +255,9 @@ class Marginal:
             support = (math.nan, math.nan)
         if np.isnan(support).any() or not np.isfinite(self._arguments).all():
             raise ModelError(f"{prior} is not a distribution: check its arguments.")
-        self.lower = float(max(lower, support[0], family.lower, prior.arguments.get("lower", lower)))
+        self.lower = float(
+            max(lower, support[0], family.lower, prior.arguments.get("lower", lower))
+        )
         self.upper = float(min(upper, support[1], prior.arguments.get("upper", upper)))
         # Far in the upper tail, only the survival function has any digits left.
         self._from_above = self._whole.cdf(self.lower) > 0.5

@@ -1,0 +1,262 @@
+"""Parameters that vary between sites, years and other groups, or with covariates.
+
+A varying parameter is its population value plus normal effects, on the scale that maps its
+bounds to the real line. The sampler sees the same model in other coordinates:
+
+- Each term's effects are split into their mean and contrasts that sum to zero. The data fix the
+  population value plus those means, so that sum is what is sampled, and no ridge is left.
+- Contrasts are centred in part: more so, the more observations each level has. To the same
+  degree they take up the coarser terms, so that regions do not trade off against their sites.
+"""
+
+import math
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytensor.tensor as pt
+import sympy
+from numpy.typing import NDArray
+
+from pysbm.calibration.noise import POSITIVE, Values
+from pysbm.calibration.priors import is_number, to_prior
+from pysbm.calibration.problems import check_keys, listed
+from pysbm.errors import DataError, ModelError, unknown_name
+from pysbm.system.expressions import symbol
+from pysbm.system.quantities import Parameter, Prior
+from pysbm.tables.forcing import Floats
+
+_BUILT_IN = ("site", "series", "year")
+_SETTINGS = ("by", "covariates", "sd", "slope", "centring")
+
+
+def groups_of(periods: pd.DataFrame, columns: Sequence[str]) -> tuple[NDArray[np.int64], pd.Index]:
+    """Return the group of each period, and the groups' labels."""
+    if len(columns) == 1:
+        return pd.factorize(periods[columns[0]], sort=True)
+    index, groups = pd.factorize(pd.MultiIndex.from_frame(periods[list(columns)]), sort=True)
+    return index, pd.Index([":".join(map(str, group)) for group in groups])
+
+
+def centring_for(observations_per_level: float) -> float:
+    """Return how far to centre effects: 0 suits levels with no data, and 1 those with plenty."""
+    return 0.9 * observations_per_level / (observations_per_level + 3)
+
+
+def scaled_effects(name: str, sd: Any, size: int, centring: float, coarser: Any = None) -> Any:
+    """Add independent normal effects to the model in context, centred in part."""
+    spread = sd**centring
+    if coarser is None:
+        return pm.Normal(f"{name}_raw", 0.0, spread, shape=size) * (sd / spread)
+    mean = centring * coarser
+    return (pm.Normal(f"{name}_raw", mean, spread, shape=size) - mean) * (sd / spread)
+
+
+@dataclass(frozen=True)
+class Variation:
+    """How one parameter varies, as the user asked."""
+
+    terms: tuple[tuple[str, ...], ...]
+    covariates: tuple[str, ...] = ()
+    sd: Prior | None = None
+    slope: Prior | None = None
+    centring: float | None = None
+
+    @classmethod
+    def read(cls, given: Any, sites: pd.DataFrame) -> "Variation":
+        settings = given if isinstance(given, Mapping) else {"by": given}
+        check_keys("setting", settings, _SETTINGS)
+        terms: list[tuple[str, ...]] = []
+        for text in _texts(settings.get("by", [])):
+            outer: tuple[str, ...] = ()
+            for part in text.split("/"):
+                outer = (*outer, *(column.strip() for column in part.split(":")))
+                terms.append(outer)
+        for column in {column for term in terms for column in term}:
+            _check_grouping(column, sites)
+        # A site lies in one region, so naming the region as well adds nothing.
+        terms = [tuple(c for c in t if c in _BUILT_IN) if "site" in t else t for t in terms]
+        covariates = tuple(_texts(settings.get("covariates", [])))
+        for column in covariates:
+            if column not in sites.select_dtypes("number"):
+                raise ModelError(unknown_name("covariate", column, sites.select_dtypes("number")))
+        needs = {"sd": terms, "centring": terms, "slope": covariates}
+        if idle := [key for key, users in needs.items() if key in settings and not users]:
+            raise ModelError(f"{listed(idle)} would have no effect without 'by' or 'covariates'.")
+        if not terms and not covariates:
+            raise ModelError("Say what it varies by, such as 'site' or ('site', 'year').")
+        centring = settings.get("centring")
+        if centring is not None and not (is_number(centring) and 0 <= centring <= 1):
+            raise ModelError(f"centring is a number from 0 to 1, not {centring!r}.")
+        sd, slope = (to_prior(settings[k]) if k in settings else None for k in ("sd", "slope"))
+        return cls(tuple(dict.fromkeys(terms)), covariates, sd, slope, centring)
+
+    def parameter_names(self, name: str) -> list[str]:
+        """Return the names of the sds and slopes that go with the parameter ``name``."""
+        sds = [f"{name}_sd_{'_'.join(term)}" for term in self.terms]
+        return [*sds, *(f"{name}_slope_{column}" for column in self.covariates)]
+
+    @property
+    def columns(self) -> set[str]:
+        """The columns of the periods that decide the value."""
+        named = {column for term in self.terms for column in term}
+        return named | {"site"} if self.covariates else named
+
+
+def _texts(given: Any) -> list[str]:
+    texts = [given] if isinstance(given, str) else given
+    if not isinstance(texts, list | tuple) or not all(isinstance(text, str) for text in texts):
+        raise ModelError(f"Expected the name of a column, or a list of names, not {given!r}.")
+    return list(texts)
+
+
+def _check_grouping(column: str, sites: pd.DataFrame) -> None:
+    if column in _BUILT_IN:
+        return
+    if column not in sites:
+        raise ModelError(unknown_name("grouping", column, [*_BUILT_IN, *sites]))
+    if pd.api.types.is_float_dtype(sites[column]) and (sites[column].dropna() % 1).any():
+        raise ModelError(
+            f"{column!r} holds measurements, not groups. "
+            f"For a regression on it, give {{'covariates': [{column!r}]}}."
+        )
+
+
+def with_site_columns(
+    periods: pd.DataFrame, sites: pd.DataFrame, variations: Iterable[Variation]
+) -> pd.DataFrame:
+    """Add to the periods each site property that a variation names."""
+    wanted = {c for v in variations for c in (*v.columns, *v.covariates)} - set(_BUILT_IN)
+    properties = sites.reindex(index=periods["site"], columns=sorted(wanted))
+    if lacking := [
+        f"The sites table gives no {column} for {listed(gaps.index[gaps].unique())}."
+        for column, gaps in properties.isna().items()
+        if gaps.any()
+    ]:
+        raise DataError(*lacking)
+    return periods.join(properties.reset_index(drop=True))
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    """One set of effects, such as those of the sites on one parameter."""
+
+    parameter: str
+    columns: tuple[str, ...]
+    index: NDArray[np.int64]
+    levels: pd.Index
+    centring: float
+
+    @property
+    def dim(self) -> str:
+        return "_".join(self.columns)
+
+    def name(self, part: str) -> str:
+        return f"{self.parameter}_{part}_{self.dim}"
+
+    @property
+    def mean(self) -> sympy.Expr:
+        """The mean of the effects, from a standard normal."""
+        return symbol(self.name("sd")) * symbol(self.name("mean")) / math.sqrt(len(self.levels))
+
+    @property
+    def first_periods(self) -> NDArray[np.int64]:
+        return np.unique(self.index, return_index=True)[1]
+
+    def decides(self, per_period: np.ndarray) -> bool:
+        return bool((per_period[self.first_periods][self.index] == per_period).all())
+
+
+class Effects:
+    """The terms and slopes of one varying parameter, for the periods of a fit.
+
+    Parameters
+    ----------
+    observations
+        How many there are for each varying parameter.
+    size
+        A plausible effect, which scales the default priors.
+    """
+
+    def __init__(
+        self, name: str, how: Variation, periods: pd.DataFrame, observations: float, size: float
+    ) -> None:
+        self.terms: list[Term] = []
+        for columns in how.terms:
+            index, levels = groups_of(periods, columns)
+            if len(levels) < 2:
+                raise ModelError(f"It cannot vary by {':'.join(columns)}: the data have only one.")
+            if any(np.array_equal(index, term.index) for term in self.terms):
+                raise ModelError(f"{':'.join(columns)} forms the same groups as another term.")
+            centring = centring_for(observations / len(levels))
+            centring = centring if how.centring is None else how.centring
+            self.terms.append(Term(name, columns, index, levels, centring))
+        self.terms.sort(key=lambda term: len(term.levels))
+
+        by_site = periods.drop_duplicates("site")
+        self.slopes = {f"{name}_slope_{column}": column for column in how.covariates}
+        self.standards = {c: (by_site[c].mean(), by_site[c].std(ddof=0)) for c in how.covariates}
+        if flat := [column for column in how.covariates if by_site[column].nunique() < 2]:
+            raise ModelError(f"The covariate {listed(flat)} is the same at every site.")
+
+        slope = Parameter(prior=how.slope or Prior("Normal", mu=0, sigma=size))
+        sd = Parameter(prior=how.sd or Prior("HalfStudentT", nu=4, sigma=size), lower=POSITIVE)
+        self.parameters = dict.fromkeys(self.slopes, slope)
+        self.parameters |= {term.name("sd"): sd for term in self.terms}
+        standard = Parameter(prior=Prior("Normal", mu=0, sigma=1))
+        self.auxiliary = {term.name("mean"): standard for term in self.terms}
+        self.shift = sympy.Add(*(term.mean for term in self.terms))
+
+    def _covariates(self, periods: pd.DataFrame) -> dict[str, Floats]:
+        return {
+            slope: (periods[column].to_numpy(float) - self.standards[column][0])
+            / self.standards[column][1]
+            for slope, column in self.slopes.items()
+        }
+
+    def add_to_model(self, periods: pd.DataFrame, values: Values) -> tuple[Any, dict[Term, Any]]:
+        """Return the summed effects in each period, and each term's effects."""
+        # Each part of the sum: its size in each period, and what decides that.
+        parts = [(values[slope] * x, x) for slope, x in self._covariates(periods).items()]
+        effects = {}
+        for term in self.terms:
+            count, sd = len(term.levels), values[term.name("sd")]
+            coarser = [part for part, decided_by in parts if term.decides(decided_by)]
+            known = _to_contrasts(sum(coarser)[term.first_periods], count) if coarser else None
+            contrasts = scaled_effects(term.name("effect"), sd, count - 1, term.centring, known)
+            mean = sd * values[term.name("mean")] / math.sqrt(count)
+            effects[term] = _from_contrasts(contrasts, count) + mean
+            parts.append((effects[term][term.index], term.index))
+        return sum(part for part, _ in parts), effects
+
+    def at(self, periods: pd.DataFrame, draws: Values, seed: int) -> tuple[Floats, Floats]:
+        """Return, by draw and period, the effects that the fit knows and those of new levels.
+
+        A new level's draws depend on its label and the seed alone, so scenarios share them.
+        """
+        known = sum(draws[slope] * x for slope, x in self._covariates(periods).items())
+        new = np.zeros((1, len(periods)))
+        for term in self.terms:
+            index, levels = groups_of(periods, term.columns)
+            fitted, place = draws[term.name("effect")], term.levels.get_indexer(levels)
+            known = known + np.where(place >= 0, fitted[:, place], 0.0)[:, index]
+            noise = np.zeros((len(fitted), len(levels)))
+            for i in np.flatnonzero(place < 0):
+                label = zlib.crc32(f"{term.name('effect')} {levels[i]}".encode())
+                noise[:, i] = np.random.default_rng([seed, label]).standard_normal(len(fitted))
+            new = new + (draws[term.name("sd")] * noise)[:, index]
+        return known, new
+
+
+def _from_contrasts(contrasts: Any, count: int) -> Any:
+    """Reflect ``count - 1`` numbers onto the plane where ``count`` numbers sum to zero."""
+    total = contrasts.sum(keepdims=True)
+    return pt.concatenate([contrasts - total / (count + count**0.5), -total / count**0.5])
+
+
+def _to_contrasts(effects: Any, count: int) -> Any:
+    return effects[:-1] - (effects[:-1].sum() / (count + count**0.5) + effects[-1] / count**0.5)

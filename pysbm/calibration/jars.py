@@ -1,0 +1,82 @@
+"""Refusing incubations that respire more carbon than they hold, which no parameters can fit."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+import sympy
+
+from pysbm.calibration.measurements import RESPIRATION, RUN, Measurement
+from pysbm.calibration.simulator import Simulator
+from pysbm.errors import DataError
+from pysbm.system.expressions import names_in, symbol
+from pysbm.tables import Data
+from pysbm.tables.forcing import Forcing
+from pysbm.tables.units import integrated
+
+_REPLICATE = [*RUN, "replicate"]
+
+
+def check_jars(
+    measurement: Measurement,
+    rows: pd.DataFrame,
+    simulator: Simulator,
+    data: Data,
+    forcings: Mapping[tuple[str, str], Forcing],
+    fixed: pd.DataFrame,
+) -> None:
+    """Compare what each run without inputs has respired with what it started with.
+
+    ``fixed`` holds, by site and series, every value that is not sampled. Its ``initial_total`` is
+    the carbon at the start, if that is known.
+    """
+    if measurement.expression != symbol(RESPIRATION) or measurement.control is not None:
+        return
+    unit = measurement.unit and integrated(measurement.unit, simulator.time_unit)
+    values = fixed.to_dict("index")
+    excesses: dict[str, str] = {}
+    for key, (respired, margin) in _respired(measurement, rows).iterrows():
+        if not _is_closed(simulator, forcings[key], values[key]):
+            continue
+        stocks = [values[key].get("initial_total"), data.carbon_stock(key[0], unit)]
+        held = min((stock for stock in stocks if stock is not None), default=np.inf)
+        if respired - margin > held * (1 + 1e-9):
+            name = repr(key[0]) if key[0] else "the jar"
+            excesses.setdefault(key[0], f"{name} ({respired:.4g} of {held:.4g})")
+    if excesses:
+        raise DataError(
+            f"More carbon is respired than the soil holds{f', in {unit}' * bool(unit)}: "
+            f"{', '.join(excesses.values())}. Check the unit: is it CO2 or C, and per gram of "
+            "soil or of soil carbon?"
+        )
+
+
+def _respired(measurement: Measurement, rows: pd.DataFrame) -> pd.DataFrame:
+    """Return for each run the least carbon that its rows imply, and how much may be noise."""
+    rows = rows.sort_values("at", kind="stable")
+    amount, sd = rows["value"] / rows["scale"], rows["sd"].fillna(0) / rows["scale"]
+    by = [rows[column] for column in _REPLICATE]
+    if measurement.kind == "instant":
+        # Between two readings the rate is taken as the lower of them.
+        duration = rows["at"].groupby(by).diff().fillna(0)
+        amount, sd = np.fmin(amount, amount.groupby(by).shift()) * duration, sd * duration
+    elif measurement.kind == "mean":
+        duration = rows["at"] - rows["begin"]
+        amount, sd = amount * duration, sd * duration
+    # Respiration cannot be negative, so negative amounts measure the noise.
+    noise = np.hypot(sd, amount.clip(upper=0))
+    each = pd.DataFrame(
+        {"respired": amount.groupby(by).sum(), "margin": 3 * noise.groupby(by).max()}
+    )
+    return each.groupby(RUN).mean()
+
+
+def _is_closed(simulator: Simulator, forcing: Forcing, fixed: Mapping[str, float]) -> bool:
+    if any(np.any(amounts) for _, amounts in forcing.events.values()):
+        return False
+    nothing = [
+        name
+        for name in names_in(simulator.inputs)
+        if not np.any(forcing.drivers.get(name, fixed.get(name, 1))) or name in forcing.events
+    ]
+    return simulator.inputs.xreplace({symbol(name): sympy.Integer(0) for name in nothing}) == 0

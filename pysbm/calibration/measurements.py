@@ -1,0 +1,260 @@
+"""What was measured: from a model's outputs to the expected value of each observation."""
+
+import math
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import sympy
+
+from pysbm.calibration.noise import POSITIVE
+from pysbm.calibration.problems import listed
+from pysbm.calibration.simulator import Simulator
+from pysbm.errors import DataError, ModelError, UnitError, unknown_name
+from pysbm.solvers.runs import Results
+from pysbm.system.expressions import evaluate, names_in, parse, symbol
+from pysbm.system.quantities import Parameter, Prior
+from pysbm.tables import Clock, Data, Stream
+from pysbm.tables.units import as_element, conversion, convert, integrated, per_time, same_kind
+
+RUN = ["site", "series"]
+RESPIRATION = "respiration"
+_ROOT_RATE, _ROOT_Q10 = "root_respiration", "root_q10"
+
+
+@dataclass(frozen=True, eq=False)
+class Measurement:
+    """One stream's operator.
+
+    It acts on rows with a site, a series, the model times ``begin`` and ``at``, and the ``scale``
+    and ``offset`` that take the model's unit to the row's.
+
+    Attributes
+    ----------
+    unit
+        That of the expression in the model, if known.
+    """
+
+    name: str
+    expression: sympy.Expr
+    kind: str = "instant"
+    unit: str | None = None
+    control: str | None = None
+    contrast: str | None = None
+
+    @classmethod
+    def of_output(cls, text: str, simulator: Simulator, known: Collection[str]) -> Self:
+        """Read an output, or an expression of outputs, drivers and the ``known`` parameters."""
+        expression = symbol(text) if text in simulator.outputs else parse(text)
+        named = [name for name in names_in(expression) if name in simulator.outputs]
+        others = {*known, *simulator.parameters, *simulator.derived, *simulator.drivers}
+        if not named and not set(names_in(expression)) & others:
+            raise ModelError(unknown_name("output", text, simulator.outputs))
+        units = {simulator.outputs[name] for name in named}
+        keeps_unit = len(units) == 1 and not _is_share(expression, named)
+        return cls(text, expression, unit=units.pop() if keeps_unit else None)
+
+    @classmethod
+    def of_stream(
+        cls,
+        variable: str,
+        stream: Stream,
+        observed: pd.DataFrame,
+        simulator: Simulator,
+        known: Collection[str],
+        pool_unit: str | None,
+    ) -> Self:
+        """Read a stream. ``pool_unit`` serves a model that states no units."""
+        output = cls.of_output(stream.output or variable, simulator, known)
+        expression, unit = output.expression, output.unit
+        given = next((text for text in observed["unit"].unique() if text), None)
+        if given and not unit and expression.is_Symbol:
+            is_rate = expression.name == RESPIRATION or stream.kind in ("total", "cumulative")
+            unit = amount_in(given)
+            unit = pool_unit if pool_unit and same_kind(pool_unit, unit) else unit
+            unit = f"{unit} per {simulator.time_unit}" if is_rate or per_time(given) else unit
+        contrast = stream.contrast if stream.control is not None else None
+        if expression.has(symbol(RESPIRATION)):
+            per_area = contrast != "ratio" and _is_per_area(given or unit)
+            expression = _with_roots(expression, stream, simulator, per_area)
+        elif stream.efflux == "total" or stream.root:
+            raise ModelError(f"A root term is added to {RESPIRATION}, which this stream lacks.")
+        is_amount = bool(given and contrast != "ratio" and per_time(unit) and not per_time(given))
+        kind = _kind(stream.kind, observed, is_amount)
+        if kind == "cumulative" and contrast == "ratio":
+            raise ModelError("A ratio of cumulative series has no increments. Use kind = 'total'.")
+        return cls(variable, expression, kind, unit, stream.control, contrast)
+
+    def scored_rows(
+        self, observed: pd.DataFrame, data: Data, clock: Clock, time_unit: str
+    ) -> pd.DataFrame:
+        """Place observations in model time and units, and cut a cumulative series into steps."""
+        if (observed.groupby(RUN)[["top_cm", "bottom_cm"]].nunique() > 1).any(axis=None):
+            raise DataError(
+                "One output cannot stand for several depths. Give each depth its own variable."
+            )
+        if self.control is not None and (observed["series"] == self.control).any():
+            raise DataError(f"Some rows compare the control {self.control!r} with itself.")
+        begin = clock.to_model(observed["time"])
+        at = clock.to_model(observed["end"].fillna(observed["time"]))
+        rows = self.with_units(observed.assign(begin=begin, at=at), data, time_unit)
+        return _increments(rows) if self.kind == "cumulative" else rows
+
+    def reported_unit(self, time_unit: str) -> str | None:
+        """Return the unit of the measured quantity in the model."""
+        if self.contrast == "ratio":
+            return "1"
+        is_amount = self.kind in ("total", "cumulative")
+        return integrated(self.unit, time_unit) if self.unit and is_amount else self.unit
+
+    def with_units(self, rows: pd.DataFrame, data: Data, time_unit: str) -> pd.DataFrame:
+        # An expression with no unit of its own is in that of the observations.
+        unit = self.reported_unit(time_unit) or next(filter(None, rows["unit"].unique()), None)
+        which, pairs = pd.factorize(pd.MultiIndex.from_frame(rows[["unit", "site"]]))
+        factors = [data.conversion(unit, to, site) if to else (1.0, 0.0) for to, site in pairs]
+        scale, offset = np.array(factors, dtype=float)[which].T
+        return rows.assign(scale=scale, offset=0.0 if self.contrast else offset)
+
+    def points(self, rows: pd.DataFrame) -> pd.DataFrame:
+        """Return the sites, series and times at which the rows need the model."""
+        ends = ["at"] if self.kind == "instant" else ["begin", "at"]
+        points = pd.concat([rows[RUN].assign(time=rows[end]) for end in ends])
+        if self.control is None:
+            return points
+        return pd.concat([points, points.assign(series=self.control)])
+
+    def expected(self, rows: pd.DataFrame, results: Results, locate: Callable, xp: Any) -> Any:
+        def measure(runs: pd.DataFrame) -> Any:
+            if self.kind == "instant":
+                return take(results.instants[self.name], locate(runs, rows["at"]))
+            totals = results.totals[self.name]
+            at, begin = (take(totals, locate(runs, rows[end])) for end in ("at", "begin"))
+            return at - begin
+
+        value, scale = measure(rows[RUN]), rows["scale"].to_numpy()
+        if self.control is not None:
+            control = measure(rows[RUN].assign(series=self.control))
+            if self.contrast == "ratio":
+                # Dividing by a failed solve must not pass for a ratio of zero.
+                value = xp.where(control < math.inf, value / control, math.inf)
+            else:
+                value = value - control
+        if self.kind == "mean" and self.contrast != "ratio":
+            scale = scale / (rows["at"] - rows["begin"]).to_numpy()
+        if (scale != 1).any():
+            value = value * _compact(scale)
+        return value + _compact(rows["offset"].to_numpy()) if rows["offset"].any() else value
+
+    def root_parameters(self, rows: pd.DataFrame) -> dict[str, Parameter]:
+        """Return the parameters of the default root term. Roots give about half of an efflux."""
+        rates = rows["value"] / rows["scale"]
+        if self.kind in ("total", "cumulative"):
+            rates = rates / (rows["at"] - rows["begin"])
+        prior = None
+        if self.control is None and rates.mean() > 0:
+            prior = Prior("LogNormal", mu=math.log(rates.mean() / 2), sigma=0.7)
+        q10 = Prior("LogNormal", mu=math.log(2), sigma=0.3)
+        parameters = {
+            _ROOT_RATE: Parameter(unit=self.unit, prior=prior, lower=POSITIVE),
+            _ROOT_Q10: Parameter(prior=q10, lower=POSITIVE),
+        }
+        return {name: p for name, p in parameters.items() if self.expression.has(symbol(name))}
+
+
+def take(vector: Any, places: np.ndarray) -> Any:
+    """Index a vector, by a slice where possible: its gradient is cheaper."""
+    if (np.diff(places) == 1).all():
+        return vector[int(places[0]) : int(places[-1]) + 1]
+    return vector[places]
+
+
+def _compact(values: np.ndarray) -> Any:
+    return float(values[0]) if (values == values[0]).all() else values
+
+
+def _with_roots(
+    expression: sympy.Expr, stream: Stream, simulator: Simulator, per_area: bool
+) -> sympy.Expr:
+    if stream.efflux is None and per_area:
+        raise DataError(
+            "Respiration per area may include roots, which must not pass as decomposition. "
+            "Declare the stream's efflux: 'heterotrophic' (trenched, bare or partitioned), "
+            "or 'total' to add a root term."
+        )
+    if stream.efflux != "total":
+        return expression
+    root = parse(stream.root) if stream.root else symbol(_ROOT_RATE)
+    temperature = simulator.drivers.get("temperature")
+    if not stream.root and temperature and temperature.unit and not temperature.layers:
+        reference = float(convert(10.0, "degC", temperature.unit))
+        ten_degrees = float(convert(20.0, "degC", temperature.unit)) - reference
+        root *= symbol(_ROOT_Q10) ** ((symbol("temperature") - reference) / ten_degrees)
+    return expression.xreplace({symbol(RESPIRATION): symbol(RESPIRATION) + root})
+
+
+def _kind(kind: str | None, observed: pd.DataFrame, is_amount: bool) -> str:
+    """Return the stream's kind. Unless it is declared, the times and units tell."""
+    intervals = observed["end"].notna()
+    if kind is None:
+        kinds = ("mean", "total") if intervals.any() else ("instant", "cumulative")
+        kind = kinds[is_amount]
+    if kind in ("mean", "total"):
+        if not (proper := observed["end"] > observed["time"]).all():
+            raise DataError(
+                f"A {kind} needs an end after its time, unlike {listed(proper.index[~proper], 5)}."
+            )
+    elif kind == "instant" and intervals.any():
+        raise DataError("These rows have an end, so their kind is 'mean' or 'total'.")
+    return kind
+
+
+def amount_in(unit: str) -> str:
+    """Return a unit as a mass of its element, and without the time of a rate."""
+    time_unit = per_time(unit)
+    return as_element(integrated(unit, time_unit) if time_unit else unit)
+
+
+def _is_per_area(unit: str | None) -> bool:
+    if unit is None:
+        return False
+    try:
+        conversion(amount_in(unit), "g C/m2")
+    except UnitError:
+        return False
+    return True
+
+
+def _is_share(expression: sympy.Expr, outputs: Collection[str]) -> bool:
+    """Tell whether the unit of these outputs cancels: doubling them all changes nothing."""
+    names = names_in(expression)
+    values = dict(zip(names, np.linspace(0.31, 0.47, len(names)), strict=True))
+    doubled = values | {name: 2 * values[name] for name in outputs}
+    with np.errstate(all="ignore"):
+        return math.isclose(evaluate(expression, values, np), evaluate(expression, doubled, np))
+
+
+def _increments(rows: pd.DataFrame) -> pd.DataFrame:
+    """Return the steps of cumulative series: the running totals share their errors.
+
+    A series counts from time 0, or from ``time`` in rows that have an ``end``. A first row of
+    zero, or on a date, is where the count starts, and is not scored.
+    """
+    rows = rows.sort_values("at", kind="stable")
+    before = rows.groupby([*RUN, "replicate"])[["at", "end", "time", "value", "sd"]].shift()
+    first, has_end = before["at"].isna(), rows["end"].notna()
+    dated = not pd.api.types.is_numeric_dtype(rows["time"])
+    steps = rows.assign(
+        begin=before["at"].fillna(rows["begin"].where(has_end, 0.0)),
+        time=before["end"].fillna(before["time"]).fillna(rows["time"]),
+        end=rows["end"].fillna(rows["time"]),
+        value=rows["value"] - before["value"].fillna(0.0),
+        sd=np.hypot(rows["sd"], before["sd"].fillna(0.0)),
+    )
+    if not dated:
+        steps.loc[first & ~has_end, "time"] = 0.0
+    if (rows["scale"] != rows.groupby([*RUN, "replicate"])["scale"].transform("first")).any():
+        raise UnitError("A cumulative series must keep to one unit.")
+    origin = first & ((rows["value"] == 0) | (steps["at"] <= steps["begin"]) | (~has_end & dated))
+    return steps[~origin].sort_values([*RUN, "replicate", "at"], kind="stable")

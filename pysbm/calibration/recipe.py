@@ -1,0 +1,184 @@
+"""A calibration as plain data, from which its PyMC model can be built again."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+from numpy.typing import NDArray
+
+from pysbm.calibration.factory import assemble
+from pysbm.calibration.plan import Plan
+from pysbm.calibration.priors import to_prior
+from pysbm.calibration.problems import Problems, listed
+from pysbm.calibration.simulator import Simulator
+from pysbm.errors import FitError, ModelError
+from pysbm.solvers import SystemSimulator
+from pysbm.system.quantities import Prior
+from pysbm.tables import Data
+
+_SETTINGS = ("priors", "fixed", "vary", "errors", "initial")
+
+
+def build_model(
+    simulator: Simulator,
+    data: Data,
+    *,
+    priors: Mapping[str, Any] | None = None,
+    fixed: Mapping[str, float] | None = None,
+    vary: Mapping[str, Any] | None = None,
+    errors: Mapping[str, Any] | str | None = None,
+    initial: Mapping[str, Any] | str | None = None,
+) -> pm.Model:
+    """Return the PyMC model that calibrates a simulator against data. Nothing is compiled.
+
+    Parameters
+    ----------
+    priors
+        Per parameter, such as ``pm.LogNormal.dist(-2, 1)``. A parameter is sampled if it has a
+        prior, here or in the model, and is not fixed. Priors are truncated to the bounds.
+    fixed
+        Per parameter, its value.
+    vary
+        Per parameter, what it varies by: ``"site"``, ``("site", "year")``, ``"region/site"``, or
+        ``{"by": "site", "covariates": ["clay"]}``.
+    errors
+        Settings of the error model, for all streams or per variable, such as
+        ``{"family": "lognormal"}``.
+    initial
+        Starting pools, such as ``{"C": 50}``, ``{"total": "carbon"}`` or ``"steady"``. By default
+        the model's own, or else the steady state.
+
+    Raises
+    ------
+    PysbmError
+        Listing all the problems that were found.
+    """
+    if not isinstance(data, Data):
+        raise ModelError(f"Expected a pysbm.Data, not a {type(data).__name__}: try Data(table).")
+    given = zip(_SETTINGS, (priors, fixed, vary, errors, initial), strict=True)
+    return Recipe(simulator, data, **{k: v for k, v in given if v is not None}).build()
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    """The simulator, data and settings of ``build_model``, the settings as JSON data.
+
+    ``held_out`` names observations that the model predicts but is not fitted to.
+    """
+
+    simulator: Simulator
+    data: Data
+    priors: Mapping[str, Any] = field(default_factory=dict)
+    fixed: Mapping[str, float] = field(default_factory=dict)
+    vary: Mapping[str, Any] = field(default_factory=dict)
+    errors: Mapping[str, Any] | str = field(default_factory=dict)
+    initial: Mapping[str, Any] | str = field(default_factory=dict)
+    held_out: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        problems = Problems()
+        for name in _SETTINGS:
+            given = getattr(self, name)
+            if name not in ("errors", "initial") and not isinstance(given, Mapping):
+                problems.add(f"{name} maps names of parameters to settings, unlike {given!r}.")
+            object.__setattr__(self, name, _plain(given, name, problems))
+        object.__setattr__(self, "held_out", tuple(self.held_out))
+        problems.raise_all()
+
+    @cached_property
+    def plan(self) -> Plan:
+        return Plan(self.simulator, self.data, *(getattr(self, name) for name in _SETTINGS))
+
+    @property
+    def observations(self) -> pd.DataFrame:
+        """The scored rows, held-out ones included. A cumulative series appears as increments."""
+        return self.plan.rows.drop(columns=["begin", "at", "scale", "offset"])
+
+    @property
+    def kept(self) -> NDArray[np.bool_]:
+        """Which of ``observations`` are fitted to."""
+        identities = self.plan.rows.index
+        if unknown := [name for name in self.held_out if name not in identities]:
+            raise ModelError(f"Cannot hold out {listed(unknown, 5)}: no such row is scored.")
+        return ~identities.isin(self.held_out)
+
+    @property
+    def correlated(self) -> bool:
+        """Whether any stream has autocorrelated errors."""
+        return any(errors.correlated for errors in self.plan.errors.values())
+
+    def replace(self, **changes: Any) -> Self:
+        changed = replace(self, **changes)
+        if changes.keys() <= {"held_out"}:
+            vars(changed)["plan"] = self.plan
+        return changed
+
+    def build(self) -> pm.Model:
+        model, population = assemble(self.plan, self.kept)
+        model.calibration = Calibration(self, population, _terms(model))
+        return model
+
+    def to_json(self) -> str:
+        settings = {name: getattr(self, name) for name in (*_SETTINGS, "held_out")}
+        parts = {"simulator": self.simulator.to_dict(), "data": self.data.to_dict()}
+        return json.dumps(parts | settings, separators=(",", ":"))
+
+    @classmethod
+    def from_json(cls, text: str) -> Self:
+        try:
+            stored = json.loads(text)
+            simulator = SystemSimulator.from_dict(stored.pop("simulator"))
+            return cls(simulator, Data.from_dict(stored.pop("data")), **stored)
+        except (json.JSONDecodeError, KeyError, TypeError, AttributeError) as error:
+            raise FitError(f"The recipe of this fit is damaged: {error!r}.") from error
+
+
+@dataclass(frozen=True, eq=False)
+class Calibration:
+    """What a model remembers of its making: also each parameter's graph, and its own terms."""
+
+    recipe: Recipe
+    population: Mapping[str, Any]
+    terms: tuple[str, ...]
+
+
+def recipe_of(model_or_fit: Any) -> Recipe | None:
+    """Return the recipe of a model or fit. One that was built or extended by hand has none."""
+    if isinstance(model_or_fit, pm.Model):
+        made = getattr(model_or_fit, "calibration", None)
+        return made.recipe if made and made.terms == _terms(model_or_fit) else None
+    text = model_or_fit.attrs.get("recipe")
+    return _read(text) if text else None
+
+
+def required_recipe(model_or_fit: Any) -> Recipe:
+    recipe = recipe_of(model_or_fit)
+    if recipe is None:
+        raise FitError(
+            "This needs a model made by calling a SoilModel on data, or a fit of one from "
+            "pysbm.fit. After pm.sample, use pysbm.calibration.adopt(tree, model)."
+        )
+    return recipe
+
+
+_read = lru_cache(maxsize=4)(Recipe.from_json)
+
+
+def _terms(model: pm.Model) -> tuple[str, ...]:
+    return tuple(variable.name for variable in (*model.basic_RVs, *model.potentials))
+
+
+def _plain(value: Any, where: str, problems: Problems) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _plain(item, f"{where}[{key!r}]", problems) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item, where, problems) for item in value]
+    if isinstance(value, Prior) or hasattr(value, "owner"):
+        with problems.noted(where):
+            return to_prior(value).to_dict()
+    return value.item() if isinstance(value, np.generic) else value

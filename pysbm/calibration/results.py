@@ -1,0 +1,218 @@
+"""What follows from draws of a model: fitted values, pointwise scores and predictive checks."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import xarray as xr
+from pytensor.graph.traversal import ancestors
+
+from pysbm.calibration.draws import evaluate_draws
+from pysbm.calibration.factory import EXPECTED, OBSERVATION, OBSERVED, UNCONSTRAINED, joined
+from pysbm.calibration.plan import Plan
+from pysbm.calibration.recipe import required_recipe
+from pysbm.errors import FitError, unknown_name
+from pysbm.tables.forcing import Floats
+
+PRIOR_DRAWS = 2000
+
+
+def pointwise_log_likelihood(model: pm.Model) -> Any:
+    """Return the graph of each observation's log density, given all the others that are fitted.
+
+    Held-out observations have theirs too. Where errors are correlated but not Gaussian, each
+    is given only those before it.
+    """
+    recipe = required_recipe(model)
+    plan, kept, population = recipe.plan, recipe.kept, model.calibration.population
+    return joined(
+        [
+            errors.pointwise(model[EXPECTED][rows], errors.own(population), kept[rows])
+            for errors, rows in zip(plan.errors.values(), plan.slices.values(), strict=True)
+        ]
+    )
+
+
+def complete(tree: xr.DataTree, model: pm.Model, random_seed: Any = None) -> xr.DataTree:
+    """Add to draws of a model's free variables all that follows from them.
+
+    That is every Deterministic, and the groups ``log_likelihood``, ``posterior_predictive``,
+    ``observed_data`` and ``prior``.
+    """
+    recipe, rng = required_recipe(model), np.random.default_rng(random_seed)
+    plan, posterior = recipe.plan, tree["posterior"].to_dataset()
+    shape = (posterior.sizes["chain"], posterior.sizes["draw"])
+    free = {rv: flat_draws(posterior, rv.name) for rv in model.free_RVs}
+    *results, pointwise = evaluate_draws(
+        [*model.deterministics, pointwise_log_likelihood(model)], free
+    )
+    draws = dict(zip((v.name for v in model.deterministics), results, strict=True))
+    coords = {name: posterior[name].to_numpy() for name in ("chain", "draw")}
+
+    def group(variables: Mapping[str, Floats]) -> xr.Dataset:
+        return _labelled(model, variables, shape).assign_coords(coords)
+
+    sequential = any(e.correlated and not e.family.gaussian for e in plan.errors.values())
+    sampled = {rv.name: values for rv, values in free.items()}
+    tree["posterior"] = group(draws | sampled).assign_attrs(posterior.attrs)
+    tree["log_likelihood"] = group({OBSERVED: pointwise}).assign_attrs(
+        correlated=int(recipe.correlated), pointwise="sequential" if sequential else "leave-one-out"
+    )
+    tree["posterior_predictive"] = group({OBSERVED: _replicated(plan, draws, rng)})
+    tree["observed_data"] = _observed(plan)
+    prior = _prior_draws(model, _without_solving(model), PRIOR_DRAWS, rng)
+    tree["prior"] = _labelled(model, prior, (1, PRIOR_DRAWS))
+    return tree
+
+
+def prior_predictive(model: pm.Model, draws: int = 1000, random_seed: Any = None) -> xr.DataTree:
+    """Draw parameters from the prior, and observations from those.
+
+    Returns
+    -------
+    xarray.DataTree
+        With groups ``prior``, ``prior_predictive`` and ``observed_data``; ``fitted`` sets it
+        beside the observations. ``attrs["failed_draws"]`` counts the draws that could not be
+        solved, whose predictions are NaN.
+    """
+    recipe, rng = required_recipe(model), np.random.default_rng(random_seed)
+    prior = _prior_draws(model, model.deterministics, checked_count(draws), rng)
+    failed = ~np.isfinite(prior[EXPECTED]).all(axis=1)
+    prior[EXPECTED][failed] = np.nan
+    replicated = {OBSERVED: _replicated(recipe.plan, prior, rng)}
+    tree = xr.DataTree.from_dict(
+        {
+            "prior": _labelled(model, prior, (1, draws)),
+            "prior_predictive": _labelled(model, replicated, (1, draws)),
+            "observed_data": _observed(recipe.plan),
+        }
+    )
+    tree.attrs = {"recipe": recipe.to_json(), "failed_draws": int(failed.sum())}
+    return tree
+
+
+def fitted(fit: xr.DataTree, probability: float = 0.9) -> pd.DataFrame:
+    """Return the scored observations beside the model's account of them.
+
+    Parameters
+    ----------
+    fit
+        From ``fit``, or from ``prior_predictive``.
+
+    Returns
+    -------
+    pandas.DataFrame
+        The observations' columns, and in their units: ``mean`` and ``median`` of the expected
+        value; ``lower`` and ``upper``, which hold a new measurement with this probability; and
+        ``expected_lower`` and ``expected_upper``, which leave out the error of measuring it.
+    """
+    rows, tails = required_recipe(fit).observations, tail_probabilities(probability)
+    group = "posterior" if "posterior" in fit.children else "prior"
+    expected = flat_draws(fit[group].to_dataset().sel({OBSERVATION: rows.index}), EXPECTED)
+    replicated = fit[f"{group}_predictive"].to_dataset().sel({OBSERVATION: rows.index})
+    solved = np.isfinite(expected).all(axis=1)
+    if not solved.any():
+        raise FitError("The model could not be solved at any draw.")
+    expected = expected if solved.all() else expected[solved]
+    low, median, high = np.quantile(expected, [tails[0], 0.5, tails[1]], axis=0)
+    lower, upper = np.quantile(flat_draws(replicated, OBSERVED)[solved], tails, axis=0)
+    return rows.assign(
+        mean=expected.mean(axis=0),
+        lower=lower,
+        upper=upper,
+        median=median,
+        expected_lower=low,
+        expected_upper=high,
+    )
+
+
+def residual_variance(fit: xr.DataTree, variable: str | None = None) -> xr.DataArray:
+    """Return, by chain and draw, the error variance averaged over one stream's observations."""
+    plan, posterior = required_recipe(fit).plan, fit["posterior"].to_dataset()
+    variable = next(iter(plan.errors)) if variable is None and len(plan.errors) == 1 else variable
+    if variable not in plan.errors:
+        raise FitError(unknown_name("variable", str(variable), plan.errors))
+    errors, identities = plan.errors[variable], plan.rows.index[plan.slices[variable]]
+    expected = flat_draws(posterior.sel({OBSERVATION: identities}), EXPECTED)
+    names = [name for name in errors.parameters if name in posterior]
+    own = errors.own(with_constants(plan, {name: flat_draws(posterior, name) for name in names}))
+    variance = errors.family.variance(expected, errors.scale(expected, own, np), own)
+    by_draw = np.broadcast_to(variance, expected.shape).mean(axis=1)
+    coords = {name: posterior[name] for name in ("chain", "draw")}
+    return xr.DataArray(by_draw.reshape(posterior.sizes["chain"], -1), coords, tuple(coords))
+
+
+def flat_draws(group: xr.Dataset, name: str) -> Floats:
+    """Return a variable with its chains laid end to end."""
+    values = group[name].transpose("chain", "draw", ...).to_numpy()
+    return values.reshape(-1, *values.shape[2:])
+
+
+def with_constants(plan: Plan, draws: Mapping[str, Floats]) -> dict[str, Any]:
+    """Return the fixed values beside these draws, scalars in a column so that they broadcast."""
+    columns = {name: v[:, None] if v.ndim == 1 else v for name, v in draws.items()}
+    return {**plan.parameters.prior.constants, **columns}
+
+
+def tail_probabilities(probability: float) -> tuple[float, float]:
+    if not 0 < probability < 1:
+        raise FitError(f"probability lies between 0 and 1, such as 0.9; got {probability!r}.")
+    return (1 - probability) / 2, (1 + probability) / 2
+
+
+def checked_count(draws: Any) -> int:
+    if not isinstance(draws, int | np.integer) or draws < 1:
+        raise FitError(f"draws is a positive whole number, not {draws!r}.")
+    return int(draws)
+
+
+def _replicated(plan: Plan, draws: Mapping[str, Floats], rng: np.random.Generator) -> Floats:
+    values = with_constants(plan, draws)
+    replicated = np.empty_like(draws[EXPECTED])
+    for errors, rows in zip(plan.errors.values(), plan.slices.values(), strict=True):
+        replicated[:, rows] = errors.draw(rng, draws[EXPECTED][:, rows], errors.own(values))
+    return replicated
+
+
+def _without_solving(model: pm.Model) -> list[Any]:
+    def needs_solver(variable: Any) -> bool:
+        nodes = (v.owner for v in ancestors([variable], blockers=model.free_RVs) if v.owner)
+        return any(type(node.op).__module__.startswith("pysbm.solvers") for node in nodes)
+
+    return [v for v in model.deterministics if v.name != EXPECTED and not needs_solver(v)]
+
+
+def _prior_draws(
+    model: pm.Model, wanted: Sequence[Any], count: int, rng: np.random.Generator
+) -> dict[str, Floats]:
+    """Draw in whole arrays what ``pm.sample_prior_predictive`` draws one at a time."""
+    prior = model.calibration.recipe.plan.parameters.prior
+    if not prior.names:
+        raise FitError("The model has no prior to draw from: all its parameters are fixed.")
+    free = {model[UNCONSTRAINED]: prior.draw_many(rng, count)}
+    for effects in model.free_RVs[1:]:
+        mean, sd = evaluate_draws(effects.owner.op.dist_params(effects.owner), free)
+        free[effects] = rng.normal(mean, sd, (count, *effects.type.shape))
+    draws = dict(zip(wanted, evaluate_draws(wanted, free), strict=True)) | free
+    return {variable.name: values for variable, values in draws.items()}
+
+
+def _labelled(model: pm.Model, draws: Mapping[str, Floats], shape: tuple[int, int]) -> xr.Dataset:
+    variables = {}
+    for name, values in draws.items():
+        dims = model.named_vars_to_dims.get(name) or [f"{name}_dim_0"] * (values.ndim - 1)
+        variables[name] = (("chain", "draw", *dims), values.reshape(*shape, *values.shape[1:]))
+    dims = {dim for dims, _ in variables.values() for dim in dims if dim in model.coords}
+    coords = {"chain": np.arange(shape[0]), "draw": np.arange(shape[1])}
+    return xr.Dataset(variables, coords | {dim: _labels(model.coords[dim]) for dim in dims})
+
+
+def _labels(values: Sequence[Any]) -> np.ndarray:
+    return pd.Index(values).to_numpy()
+
+
+def _observed(plan: Plan) -> xr.Dataset:
+    values = {OBSERVED: (OBSERVATION, plan.rows["value"].to_numpy(float))}
+    return xr.Dataset(values, {OBSERVATION: _labels(plan.rows.index)})

@@ -1,0 +1,188 @@
+"""The runs that a set of measurements needs, and their expected values from one solve."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from pysbm.calibration.measurements import RUN, Measurement
+from pysbm.calibration.noise import Values
+from pysbm.calibration.problems import listed
+from pysbm.calibration.simulator import Simulator
+from pysbm.calibration.starts import StartPlan
+from pysbm.errors import DataError, ModelError, unknown_name
+from pysbm.solvers.runs import Results, Run, Start, Varying
+from pysbm.system.expressions import names_in
+from pysbm.tables import Clock, Data
+from pysbm.tables.forcing import Forcing, Need
+
+type Key = tuple[str, str]
+type Measured = Sequence[tuple[Measurement, pd.DataFrame]]
+
+
+@dataclass(frozen=True, eq=False)
+class Forcings:
+    """What drives each site and series, and what sets its start."""
+
+    runs: Mapping[Key, Forcing]
+    spinups: Mapping[Key, Forcing]
+
+
+def points_of(measured: Measured) -> pd.DataFrame:
+    points = pd.concat([measurement.points(rows) for measurement, rows in measured])
+    return points.drop_duplicates().sort_values([*RUN, "time"], ignore_index=True)
+
+
+def read_forcings(
+    measured: Measured,
+    simulator: Simulator,
+    parameters: Collection[str],
+    data: Data,
+    clock: Clock,
+    reference: str | None,
+) -> Forcings:
+    """Read the forcing of each measured run, and of its site's ``reference`` series.
+
+    Any name in an expression that is neither the model's nor in ``parameters`` is a driver.
+    """
+    until = points_of(measured).groupby(RUN)["time"].max().to_dict()
+    if reference is not None:
+        if reference not in (known := {series for _, series in data.keys}):
+            raise DataError(unknown_name("series to start from", reference, sorted(known)))
+        for (site, _), last in list(until.items()):
+            until.setdefault((site, reference), last)
+    named = {name for measurement, _ in measured for name in names_in(measurement.expression)}
+    named -= {*simulator.outputs, *simulator.derived, *simulator.events, *parameters, "time"}
+    drivers = {**dict.fromkeys(sorted(named), Need()), **simulator.drivers}
+    keys = sorted(until)
+    runs = data.forcings(keys, drivers, simulator.events, clock, [until[key] for key in keys])
+    return Forcings(dict(zip(keys, runs, strict=True)), {})
+
+
+def with_spinups(
+    forcings: Forcings,
+    start: StartPlan,
+    simulator: Simulator,
+    data: Data,
+    clock: Clock,
+    reference: str | None,
+) -> Forcings:
+    """Choose the forcing that sets each computed start: a spin-up table's, or else a run's own."""
+    if start.start.method == "given":
+        return forcings
+    keys = list(forcings.runs)
+    spinups = data.spinup_forcings(keys, simulator.drivers, simulator.events, clock)
+    own = dict(zip(keys, spinups, strict=True)) if spinups else forcings.runs
+    if reference is not None:
+        return replace(forcings, spinups={key: own[key[0], reference] for key in keys})
+    if start.shared and not spinups:
+        first = {site: own[site, series] for site, series in keys}
+        if differing := [key for key in keys if not _same(own[key], first[key[0]])]:
+            series = [series for site, series in keys if site == differing[0][0]]
+            raise ModelError(_unshared(f"The series {listed(series)} have different drivers"))
+    return replace(forcings, spinups=own)
+
+
+def _unshared(reason: str) -> str:
+    return (
+        f"{reason}, so each would start adapted to its own treatment. Name the one that sets the "
+        "start, as in initial = {'method': 'steady', 'series': 'control'}, or set 'shared' to "
+        "false if they did start apart."
+    )
+
+
+def _same(a: Forcing, b: Forcing) -> bool:
+    pairs = [(a.drivers, b.drivers), (a.events, b.events)]
+    return np.array_equal(a.times, b.times) and all(
+        np.array_equal(one[name], other[name]) for one, other in pairs for name in one
+    )
+
+
+class Simulation:
+    """One run for each site and series, cut into the periods over which parameters hold.
+
+    Attributes
+    ----------
+    periods
+        The ``site``, ``series`` and ``year`` of each period, and its ``run``. Without
+        ``by_year``, a run is one period.
+    """
+
+    def __init__(
+        self, measured: Measured, forcings: Forcings, clock: Clock, *, by_year: bool
+    ) -> None:
+        self.measured = measured
+        points = points_of(measured)
+        measured_keys = set(points[RUN].itertuples(index=False, name=None))
+        # A series that only sets the start is wanted at its first instant.
+        idle = [(*k, f.times[0]) for k, f in forcings.runs.items() if k not in measured_keys]
+        if idle:
+            points = pd.concat([points, pd.DataFrame(idle, columns=points.columns)])
+            points = points.sort_values([*RUN, "time"], ignore_index=True)
+        self._points = pd.MultiIndex.from_frame(points)
+        all_times = points["time"].to_numpy(float)
+        self.runs: list[Run] = []
+        periods: list[tuple] = []
+        for key, places in sorted(points.groupby(RUN).indices.items()):
+            forcing, times = forcings.runs[key], all_times[places]
+            name = ", ".join(f"{c} {part!r}" for c, part in zip(RUN, key, strict=True) if part)
+            if times[0] < forcing.times[0]:
+                asked, first = clock.from_model([times[0], forcing.times[0]])
+                raise DataError(f"The run {name} starts at {first}, and is wanted at {asked}.")
+            years, starts = [0], forcing.times[:1]
+            if by_year:
+                years, starts = clock.years(forcing.times[0], times[-1])
+            periods += [(len(self.runs), *key, year) for year in years]
+            spinup = forcings.spinups.get(key)
+            spinup = None if spinup is forcing else spinup
+            self.runs.append(Run(name or "the run", forcing, times, starts[1:], spinup))
+        self.periods = pd.DataFrame(periods, columns=["run", *RUN, "year"])
+
+    def locate(self, runs: pd.DataFrame, times: pd.Series) -> NDArray[np.intp]:
+        return self._points.get_indexer(pd.MultiIndex.from_frame(runs.assign(time=times)))
+
+    def solve(self, simulator: Simulator, values: Values, start: Start) -> Results:
+        """Simulate with scalars, and with vectors that hold one value for each period."""
+        wanted = [measurement for measurement, _ in self.measured]
+        return simulator.run(
+            self.runs,
+            _indexed(values, np.arange(len(self.periods))),
+            instants={m.name: m.expression for m in wanted if m.kind == "instant"},
+            totals={m.name: m.expression for m in wanted if m.kind != "instant"},
+            start=start,
+        )
+
+    def start_of_reference(
+        self, simulator: Simulator, values: Values, start: Start, reference: str | None
+    ) -> dict[str, Any]:
+        """Return for each period the pools with which its site's ``reference`` series starts.
+
+        This is how series share a start when they differ in parameters as well as drivers.
+        """
+        if reference is None:
+            raise ModelError(_unshared("A parameter varies by series"))
+        if start.stock and start.scale_run:
+            raise ModelError(
+                "Series that differ in parameters cannot share inputs scaled to a stock. "
+                "Give spin-up drivers, or set 'shared' to false."
+            )
+        firsts = self.periods[self.periods["series"] == reference].drop_duplicates("run")
+        runs = [self.runs[number] for number in firsts["run"]]
+        runs = [replace(run, times=run.forcing.times[:1], changes=np.empty(0)) for run in runs]
+        indexed = _indexed(values, firsts.index.to_numpy())
+        found = simulator.run(runs, indexed, instants={}, totals={}, start=start).start
+        which = pd.Index(firsts["site"]).get_indexer(self.periods["site"])
+        return {f"initial_{pool}": found[f"initial_{pool}"][which] for pool in simulator.pools}
+
+    def expected(self, results: Results, xp: Any) -> list[Any]:
+        return [m.expected(rows, results, self.locate, xp) for m, rows in self.measured]
+
+
+def _indexed(values: Values, index: NDArray[np.int64]) -> dict[str, Any]:
+    return {
+        name: Varying(value, index) if getattr(value, "ndim", 0) else value
+        for name, value in values.items()
+    }

@@ -1,0 +1,239 @@
+"""Starting pools: reading ``initial=``, and taking starting values from the tables."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import sympy
+
+from pysbm.calibration.measurements import RESPIRATION, RUN, amount_in
+from pysbm.calibration.noise import POSITIVE
+from pysbm.calibration.priors import is_number, to_prior
+from pysbm.calibration.problems import check_keys, listed
+from pysbm.calibration.simulator import Simulator
+from pysbm.errors import DataError, ModelError, unknown_name
+from pysbm.solvers.runs import Start
+from pysbm.system.expressions import symbol
+from pysbm.system.quantities import Parameter
+from pysbm.tables import Clock, Data
+from pysbm.tables.forcing import Floats, Forcing
+
+TOTAL, STOCK = "initial_total", "initial_stock"
+OBSERVED = "observed"
+MAX_CYCLES = 100_000
+_ANY_SHARE = {"family": "Uniform", "lower": 0, "upper": 1}
+_METHODS = ("given", "steady", "periodic", "spinup")
+# Each setting, and the methods that it serves.
+_SETTINGS = {
+    "method": _METHODS,
+    "shared": _METHODS,
+    "total": ("given", "spinup"),
+    "shares": ("given", "spinup"),
+    "stock": ("steady", "periodic"),
+    "series": ("steady", "periodic", "spinup"),
+    "cycles": ("spinup",),
+}
+
+
+class StartPlan:
+    """How each run starts.
+
+    Parameters
+    ----------
+    named
+        Names that have a prior, a fixed value or a column in the sites table.
+
+    Attributes
+    ----------
+    parameters
+        The starting values and shares, which can be fixed, estimated or varied like any other.
+    sources
+        For those read from the tables: the site property or the observed variable.
+    formulas
+        Starting pools that follow from a total and its shares.
+    series, shared
+        The series whose forcing sets a site's start, and whether treatments share one.
+    pool_unit
+        For a model that states no units, the unit that the tables imply for its pools.
+    """
+
+    def __init__(
+        self, initial: Any, simulator: Simulator, data: Data, named: Collection[str]
+    ) -> None:
+        given = {"method": initial} if isinstance(initial, str) else initial or {}
+        check_keys("pool or start setting", given, [*simulator.pools, *_SETTINGS])
+        pools = {name: value for name, value in given.items() if name in simulator.pools}
+        pools |= {p: None for p in simulator.pools if f"initial_{p}" in named and p not in pools}
+        settings = {key: value for key, value in given.items() if key not in pools}
+        self.start = _read_method(settings, pools, simulator)
+        self.series, self.shared = settings.get("series"), settings.get("shared", True)
+        if not isinstance(self.shared, bool):
+            raise ModelError(f"shared is true or false, not {self.shared!r}.")
+        if self.series is not None and not self.shared:
+            raise ModelError("series names the start to share, so it needs shared = true.")
+
+        self.parameters: dict[str, Parameter] = {}
+        self.sources: dict[str, str] = {}
+        self.formulas: dict[str, sympy.Expr] = {}
+        self._outputs: dict[str, str | None] = {}
+        for pool, value in pools.items():
+            self._declare(f"initial_{pool}", value, simulator.outputs[pool], pool)
+        if "stock" in settings:
+            self._read_stock(settings["stock"], simulator)
+        others = [pool for pool in simulator.pools if pool not in pools]
+        if "total" in settings:
+            self._share_out(settings["total"], settings.get("shares", {}), others, simulator)
+        elif "shares" in settings:
+            raise ModelError("shares need the total that they divide.")
+        elif self.start.method in ("given", "spinup") and (
+            lacking := [pool for pool in others if not simulator.pools[pool]]
+        ):
+            raise ModelError(
+                f"No starting value for {listed(lacking)}. Give each a number or a prior, "
+                "give a total to share out, or start from 'steady'."
+            )
+        self._from_sites = {name for name, source in self.sources.items() if source in data.sites}
+        self.pool_unit = _implied_unit(simulator, data, self.sources.values())
+        for name in self.sources:
+            if self.parameters[name].unit is None and self._outputs[name] is not None:
+                self.parameters[name] = replace(self.parameters[name], unit=self.pool_unit)
+
+    def _declare(self, name: str, value: Any, unit: str | None, output: str | None = None) -> None:
+        parameter = Parameter(unit=unit, lower=POSITIVE)
+        if is_number(value):
+            parameter = replace(parameter, default=float(value))
+        elif isinstance(value, str):
+            self.sources[name], self._outputs[name] = value, output
+        elif isinstance(value, Mapping):
+            parameter = replace(parameter, prior=to_prior(value))
+        elif value is not None:
+            raise ModelError(f"{name} must be a number, a prior or a name, not {value!r}.")
+        self.parameters[name] = parameter
+
+    def _read_stock(self, stock: Any, simulator: Simulator) -> None:
+        stock = {stock: stock} if isinstance(stock, str) else stock
+        check_keys("output", stock, simulator.outputs)
+        if len(stock) != 1:
+            raise ModelError("stock names one output, as in {'soc': 36}.")
+        [(output, value)] = stock.items()
+        self.start = replace(self.start, stock=output)
+        self._declare(STOCK, value, simulator.outputs[output], output)
+
+    def _share_out(self, total: Any, shares: Any, pools: list[str], simulator: Simulator) -> None:
+        """One pool takes what the others leave. By default, all splits are equally likely."""
+        check_keys("pool to share the total", shares, pools)
+        unshared = [pool for pool in pools if pool not in shares]
+        units = {simulator.outputs[pool] for pool in pools}
+        if not unshared or len(units) > 1:
+            raise ModelError(
+                "A total is shared by pools of one unit, and one of them takes the rest: "
+                "leave that one out of shares."
+            )
+        self._declare(TOTAL, total, units.pop(), "soc")
+        rest = sympy.Integer(1)
+        for pool in (pool for pool in pools if pool != unshared[-1]):
+            name = f"share_{pool}"
+            self._declare(name, shares.get(pool, _ANY_SHARE), None)
+            self.parameters[name] = replace(self.parameters[name], upper=(sympy.Integer(1), rest))
+            self.formulas[f"initial_{pool}"] = symbol(TOTAL) * symbol(name)
+            rest -= symbol(name)
+        self.formulas[f"initial_{unshared[-1]}"] = symbol(TOTAL) * rest
+
+    def used_observations(
+        self, data: Data, clock: Clock, forcings: Mapping[tuple[str, str], Forcing]
+    ) -> dict[str, pd.DataFrame]:
+        """Return the observations that set each starting value, and so must not be scored."""
+        starts = pd.Series({key: forcing.times[0] for key, forcing in forcings.items()})
+        used = {}
+        for name, source in self.sources.items():
+            variable = self._outputs[name] if source == OBSERVED else source
+            rows = data.observations
+            rows = rows[rows["variable"].isin([variable, self._outputs[name]])]
+            start = starts.reindex(pd.MultiIndex.from_frame(rows[RUN])).to_numpy()
+            rows = rows[(clock.to_model(rows["time"]) == start) & rows["end"].isna()]
+            if name in self._from_sites:
+                # The same measurement, entered in both tables.
+                unit = self.parameters[name].unit
+                in_sites = site_values(data, source, unit, rows["site"].to_numpy())
+                used[name] = rows[
+                    np.isclose(_in_unit(rows, unit, data), in_sites, rtol=1e-3, atol=0)
+                ]
+            elif variable in data.streams:
+                used[name] = rows[rows["variable"] == variable]
+            else:
+                known = [*data.sites, *data.streams]
+                raise DataError(unknown_name("site property or variable", variable, known))
+        return used
+
+    def values(
+        self, keys: pd.DataFrame, data: Data, used: Mapping[str, pd.DataFrame]
+    ) -> dict[str, Floats]:
+        """Return the values that come from the tables, for each site and series in ``keys``."""
+        values = {}
+        for name, source in self.sources.items():
+            unit = self.parameters[name].unit
+            if name in self._from_sites:
+                values[name] = site_values(data, source, unit, keys["site"].to_numpy())
+                continue
+            by = ["site"] if self.shared else RUN
+            rows = used[name].assign(value=_in_unit(used[name], unit, data))
+            found = keys.join(rows.groupby(by)["value"].mean(), on=by)
+            if found["value"].isna().any():
+                raise DataError(
+                    f"{name} is to come from an observation at the start of the run, and there is "
+                    f"none for site {listed(found.loc[found['value'].isna(), 'site'].unique())}."
+                )
+            values[name] = found["value"].to_numpy()
+        return values
+
+
+def _read_method(
+    settings: Mapping[str, Any], pools: Mapping[str, Any], simulator: Simulator
+) -> Start:
+    is_given = pools or "total" in settings or all(simulator.pools.values())
+    default = "given" if is_given and "stock" not in settings else "steady"
+    method = settings.get("method", "spinup" if "cycles" in settings else default)
+    if method not in _METHODS:
+        raise ModelError(unknown_name("start", method, _METHODS))
+    idle = [key for key in settings if method not in _SETTINGS[key]]
+    idle += list(pools) if method in ("steady", "periodic") else []
+    if idle:
+        raise ModelError(f"A {method} start makes no use of {listed(idle)}.")
+    cycles = settings.get("cycles", 1)
+    if not (is_number(cycles) and 1 <= cycles <= MAX_CYCLES and cycles % 1 == 0):
+        raise ModelError(f"cycles is a whole number from 1 to {MAX_CYCLES:,}, not {cycles!r}.")
+    return Start(method, int(cycles))
+
+
+def _implied_unit(simulator: Simulator, data: Data, sources: Collection[str]) -> str | None:
+    carbon = {*simulator.pools, RESPIRATION, "soc"}
+    variables = [n for n, s in data.streams.items() if s.output in carbon and s.control is None]
+    rows = data.observations
+    units = [data.units.get(source) for source in sources if source not in data.streams]
+    units += list(rows.loc[rows["variable"].isin([*sources, *variables]), "unit"].unique())
+    unit = next(filter(None, units), None)
+    return amount_in(unit) if unit and not any(simulator.outputs.values()) else None
+
+
+def site_values(data: Data, column: str, unit: str | None, sites: np.ndarray) -> Floats:
+    """Return a site property at these sites, in ``unit``."""
+    which, distinct = pd.factorize(sites)
+    values = pd.to_numeric(data.sites.reindex(distinct, columns=[column])[column], errors="coerce")
+    if values.isna().any():
+        lacking = listed(values.index[values.isna()])
+        raise DataError(f"The sites table gives no number for {column} at {lacking}.")
+    rows = pd.DataFrame(
+        {"site": distinct, "unit": data.units.get(column, ""), "value": values.array}
+    )
+    return _in_unit(rows, unit, data)[which]
+
+
+def _in_unit(rows: pd.DataFrame, unit: str | None, data: Data) -> Floats:
+    factors = [
+        data.conversion(given, unit, site) if given and unit else (1.0, 0.0)
+        for given, site in zip(rows["unit"], rows["site"], strict=True)
+    ]
+    scale, offset = np.reshape(factors, (-1, 2)).T
+    return rows["value"].to_numpy(float) * scale + offset
