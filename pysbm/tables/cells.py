@@ -54,7 +54,7 @@ def as_text(column: pd.Series) -> pd.Series:
     """Return stripped text, with whole numbers as ``3`` and empty cells as the empty string."""
     if isinstance(column.dtype, pd.StringDtype):
         return column.fillna("").str.strip().astype("str")
-    return _each_distinct(column, lambda cells: pd.Series([*map(_text, cells)], dtype="str"))
+    return _each_distinct(column, lambda cells: pd.Series([*map(cell_text, cells)], dtype="str"))
 
 
 def parse_numbers(column: pd.Series) -> pd.Series:
@@ -86,8 +86,11 @@ def parse_measurements(column: pd.Series) -> pd.Series:
     return numbers
 
 
-def has_numbers(column: pd.Series) -> bool:
-    return column.dtype.kind in "fiub" or bool(as_text(column).str.fullmatch(NUMBER).any())
+def has_numbers(column: pd.Series, decimal: str = ".") -> bool:
+    if not is_text(column):
+        return column.dtype.kind in "fiub"
+    text = as_text(column).str.replace(decimal, ".")
+    return bool(text.str.fullmatch(NUMBER).any() or text.isin(MISSING).all())
 
 
 def parse_months(column: pd.Series) -> pd.Series:
@@ -103,7 +106,7 @@ def parse_times(column: pd.Series, date_format: str | None = None) -> pd.Series:
     if column.dtype.kind == "m":
         raise DataError(f"column {column.name!r} holds durations. Give numbers and a time_unit.")
     if column.dtype.kind == "M":
-        return _local(column)
+        return _naive(column)
     if not is_text(column) and date_format is None:
         return parse_numbers(column)
     text = as_text(column)
@@ -115,8 +118,10 @@ def parse_times(column: pd.Series, date_format: str | None = None) -> pd.Series:
     given = text.dropna()
     if 2 * given.iloc[:1000].str.fullmatch(NUMBER).sum() >= len(given.iloc[:1000]):
         return parse_numbers(column)
-    distinct = given.drop_duplicates()
-    return text.map(pd.Series(_guess_dates(distinct).to_numpy(), index=distinct.to_numpy()))
+    # Each distinct text keeps the number of the first row that has it.
+    dates = _guess_dates(given.drop_duplicates()).array
+    codes, _ = pd.factorize(text)
+    return pd.Series(dates.take(codes, allow_fill=True), index=text.index, name=text.name)
 
 
 def _guess_dates(text: pd.Series) -> pd.Series:
@@ -124,16 +129,19 @@ def _guess_dates(text: pd.Series) -> pd.Series:
     dates = _dates(text.where(text.str.match(r"\d{4}[-/]|\d{8}T")), "ISO8601")
     if dates.notna().all():
         return dates
+    rows, text, dates = text.index, text.reset_index(drop=True), dates.reset_index(drop=True)
     spaced = text.str.replace(r"(?:[-/,\s]|(?<!:\d\d)\.)+", " ", regex=True)
-    readings = {}
+    sample = spaced[dates.isna()].iloc[:: max(1, dates.isna().sum() // 100)]
+    readings = []
     for form in _DATE_FORMATS:
         reading = dates
-        for clock in _CLOCK_FORMATS:
-            if reading.isna().any():
-                reading = reading.fillna(_dates(spaced[reading.isna()], form + clock))
-        readings[form] = reading
-    most = max(reading.count() for reading in readings.values())
-    best, *rivals = [reading for reading in readings.values() if reading.count() == most]
+        for clock in _CLOCK_FORMATS if spaced.str.contains(":").any() else [""]:
+            if _dates(sample, form + clock).notna().any():
+                reading = reading.fillna(_dates(spaced, form + clock))
+        readings.append(reading)
+    text = text.set_axis(rows)
+    most = max(reading.count() for reading in readings)
+    best, *rivals = [reading for reading in readings if reading.count() == most]
     refuse(
         text, best.isna(), "is not a date like the others. Write 2024-01-31, or give date_format."
     )
@@ -151,19 +159,14 @@ def _guess_dates(text: pd.Series) -> pd.Series:
 
 def _dates(text: pd.Series, date_format: str) -> pd.Series:
     try:
-        return _local(pd.to_datetime(text, format=date_format, errors="coerce"))
+        return _naive(pd.to_datetime(text, format=date_format, errors="coerce", utc=True))
     except (ValueError, re.error) as error:
-        cause = "they mix time zones; use one" if "timezone" in str(error) else error
-        raise DataError(f"the dates cannot be read as {date_format}: {cause}.") from None
+        raise DataError(f"date_format {date_format!r} cannot be used: {error}.") from None
 
 
-def _local(dates: pd.Series) -> pd.Series:
-    """Drop a time zone. Summer time is undone, so that no hour repeats."""
-    if dates.dt.tz is not None and dates.notna().any():
-        first = dates.dropna().iloc[0]
-        standard = first.utcoffset() - (first.dst() or pd.Timedelta(0))
-        dates = dates.dt.tz_convert(None) + standard
-    return dates.dt.tz_localize(None).astype("datetime64[us]")
+def _naive(dates: pd.Series) -> pd.Series:
+    """Express dates that have a time zone in UTC, so that all tables agree."""
+    return (dates if dates.dt.tz is None else dates.dt.tz_convert(None)).astype("datetime64[us]")
 
 
 def _each_distinct(column: pd.Series, read: Callable[[pd.Series], pd.Series]) -> pd.Series:
@@ -171,7 +174,7 @@ def _each_distinct(column: pd.Series, read: Callable[[pd.Series], pd.Series]) ->
     return read(pd.Series(distinct)).take(codes).set_axis(column.index).rename(column.name)
 
 
-def _text(cell: Any) -> str:
+def cell_text(cell: Any) -> str:
     if pd.isna(cell) is True:
         return ""
     if isinstance(cell, float | np.floating):
@@ -182,4 +185,4 @@ def _text(cell: Any) -> str:
 
 
 def _quoted(cell: Any) -> str:
-    return repr(_text(cell)[:60]) if _text(cell) else "an empty cell"
+    return repr(cell_text(cell)[:60]) if cell_text(cell) else "an empty cell"

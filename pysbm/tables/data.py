@@ -16,7 +16,7 @@ from pysbm.tables.clock import Clock, from_months, show_time, to_axis, to_months
 from pysbm.tables.events import Events, reaching
 from pysbm.tables.forcing import Forcing, Need
 from pysbm.tables.gaps import Fill
-from pysbm.tables.loading import ROLES, in_agreed_units, load_sheets, names_in
+from pysbm.tables.loading import in_agreed_units, load_sheets, names_in
 from pysbm.tables.observations import combine_observations
 from pysbm.tables.problems import Key, Problems, counted, listed, place
 from pysbm.tables.records import Record, Records, base_name, index_drivers
@@ -24,6 +24,7 @@ from pysbm.tables.sheet import Sheet
 from pysbm.tables.sites import Sites
 from pysbm.tables.stored import sheet_from_dict, sheet_to_dict
 from pysbm.tables.streams import Stream
+from pysbm.tables.tidy import KINDS
 
 
 class Data:
@@ -86,8 +87,8 @@ class Data:
         problems = Problems()
         tables = (observations, drivers, events, sites, spinup, spinup_events)
         self._units = checks.declared_units(units, time_unit, problems)
-        self._sheets: dict[str, list[Sheet]] = {role: [] for role in ROLES}
-        for role, given in zip(ROLES, tables, strict=True):
+        self._sheets: dict[str, list[Sheet]] = {role: [] for role in KINDS}
+        for role, given in zip(KINDS, tables, strict=True):
             for sheet in load_sheets(given, role, problems):
                 with problems.collect(f"{sheet.source}: "):
                     checks.check_names("units", sheet.units, [*names_in(sheet, role), "time"])
@@ -120,7 +121,7 @@ class Data:
         self._spinup_events = Events(self._sheets["spinup_events"])
         self._set_observations(given_streams, problems)
         for setting, given, roles in (
-            ("units", self._units, ROLES),
+            ("units", self._units, KINDS),
             ("fill", self._fill, ("drivers", "spinup")),
             ("interpolation", self._interpolation, ("drivers", "spinup")),
         ):
@@ -178,7 +179,7 @@ class Data:
     @property
     def notes(self) -> list[str]:
         """What was dropped, filtered or filled, with counts."""
-        return [note for sheet in self._of(*ROLES) for note in sheet.notes] + self._fill_notes
+        return [note for sheet in self._of(*KINDS) for note in sheet.notes] + self._fill_notes
 
     @property
     def has_spinup(self) -> bool:
@@ -291,13 +292,13 @@ class Data:
         if unknown := changes.keys() - arguments.keys():
             raise DataError(*(unknown_name("table or setting", n, arguments) for n in unknown))
         problems = Problems()
-        for role in ROLES.keys() & changes.keys():
+        for role in KINDS.keys() & changes.keys():
             changes[role] = load_sheets(changes[role], role, problems)
         problems.raise_any()
         # Settings that are carried over go with the columns they were for.
-        tables = {role: changes.get(role, self._sheets[role]) for role in ROLES}
+        tables = {role: changes.get(role, self._sheets[role]) for role in KINDS}
         for setting, roles in (
-            ("units", ROLES),
+            ("units", KINDS),
             ("streams", ("observations",)),
             ("fill", ("drivers", "spinup")),
             ("interpolation", ("drivers", "spinup")),
@@ -315,7 +316,7 @@ class Data:
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> Self:
-        return cls(**{**stored, **{role: [*map(sheet_from_dict, stored[role])] for role in ROLES}})
+        return cls(**{**stored, **{role: [*map(sheet_from_dict, stored[role])] for role in KINDS}})
 
     def __repr__(self) -> str:
         count = counted(len(self._observed), "observation")

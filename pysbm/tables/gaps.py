@@ -56,7 +56,7 @@ def lay_out(times: Floats, dated: bool, *, complete: bool) -> Grid:
         if monthly := bool((months % 1 == 0).all()):
             position = months
     intervals = np.diff(position)
-    step = _regular_step(intervals)
+    step = regular_step(intervals)
     rows = np.ones(len(intervals), dtype=np.intp)
     if step is not None:
         rows = np.where(intervals > 1.5 * step, np.round(intervals / step), 1.0)
@@ -71,7 +71,7 @@ def lay_out(times: Floats, dated: bool, *, complete: bool) -> Grid:
     return Grid(from_months(edges) + offset if monthly else edges, given, dated, monthly)
 
 
-def _regular_step(intervals: Floats) -> float | None:
+def regular_step(intervals: Floats) -> float | None:
     """Return the usual interval of a regular series; None if rows mark changes at any time."""
     step = float(np.partition(intervals, middle := (len(intervals) - 1) // 2)[middle])
     # The tolerance covers months counted in days, and loggers that drift.

@@ -11,21 +11,12 @@ import pandas as pd
 from pysbm.errors import DataError
 from pysbm.tables import tidy
 from pysbm.tables.problems import Problems
-from pysbm.tables.reading import frame_sheet, read_table
+from pysbm.tables.reading import read_frame, read_table
 from pysbm.tables.records import setting_for
 from pysbm.tables.sheet import Sheet
 from pysbm.tables.spelling import time_unit_name
 from pysbm.tables.table import Table, as_table
 from pysbm.tables.units import convert
-
-ROLES = {
-    "observations": tidy.tidy_observations,
-    "drivers": tidy.tidy_drivers,
-    "events": tidy.tidy_events,
-    "sites": tidy.tidy_sites,
-    "spinup": tidy.tidy_drivers,
-    "spinup_events": tidy.tidy_events,
-}
 
 
 def load_sheets(given: Any, role: str, problems: Problems) -> list[Sheet]:
@@ -33,12 +24,7 @@ def load_sheets(given: Any, role: str, problems: Problems) -> list[Sheet]:
     sheets = []
     for source in [] if given is None else given if isinstance(given, list | tuple) else [given]:
         with problems.collect():
-            for sheet in _read(source, role):
-                if sheet.tidy:
-                    sheets.append(sheet)
-                elif len(sheet.frame):
-                    with problems.collect(f"{sheet.source}, "):
-                        sheets.append(replace(ROLES[role](sheet), tidy=True))
+            sheets += _read(source, role)
     return sheets
 
 
@@ -46,14 +32,14 @@ def _read(source: Any, role: str) -> list[Sheet]:
     if isinstance(source, Sheet):
         return [source]
     if isinstance(source, pd.DataFrame):
-        return [frame_sheet(source, role)]
+        return read_frame(source, role)
     if isinstance(source, Mapping) and ("time" in source or "month" in source):
         try:
             single = all(np.ndim(value) == 0 for value in source.values())
             frame = pd.DataFrame(dict(source), index=[0] if single else None)
         except ValueError as error:
             raise DataError(f"{role}: the columns do not make a table. {error}.") from None
-        return [frame_sheet(frame, role)]
+        return read_frame(frame, role)
     if isinstance(source, Mapping) and not source:
         return []
     if isinstance(source, Table | Mapping | str | os.PathLike):

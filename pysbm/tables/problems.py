@@ -41,15 +41,17 @@ class Problems:
                     self._messages[prefix + problem] = type(error)
 
     def raise_any(self) -> None:
-        if not self._messages:
-            return
+        if self._messages:
+            raise self.error()
+
+    def error(self) -> DataError:
         rest = [
             f"{count - SHOWN_PER_CAUSE:,} more of the same for {cause}."
             for cause, count in self._causes.items()
             if count > SHOWN_PER_CAUSE
         ]
         kind = UnitError if set(self._messages.values()) == {UnitError} else DataError
-        raise kind(*self._messages, *rest)
+        return kind(*self._messages, *rest)
 
 
 def counted(number: int, noun: str) -> str:

@@ -7,10 +7,10 @@ from typing import Annotated
 from pydantic import BeforeValidator
 
 from pysbm.tables.data import Data
-from pysbm.tables.loading import ROLES
 from pysbm.tables.options import Options
 from pysbm.tables.streams import Stream
 from pysbm.tables.table import Several, Table, as_table
+from pysbm.tables.tidy import KINDS
 
 type Tables = Several[Annotated[Table, BeforeValidator(as_table)]]
 
@@ -46,5 +46,5 @@ class DataSpec(Options):
 
     def _tables(self, base_dir: str | Path) -> dict[str, list[Table]]:
         return {
-            role: [t.relative_to(Path(base_dir)) for t in getattr(self, role)] for role in ROLES
+            role: [t.relative_to(Path(base_dir)) for t in getattr(self, role)] for role in KINDS
         }

@@ -55,7 +55,7 @@ class Table(Options):
         with ``*``.
     rows, climatology
         In place of a file: a list of rows; or twelve monthly values per driver.
-    format, gap_filled, max_quality_flag
+    format, gap_filled, max_quality_flag, min_good_fraction
         ``"fluxnet"`` reads a FLUXNET file; see ``read_fluxnet``.
     sheet, cells
         A sheet's name or number, and a range such as ``"B5:E13"``. Ranges work on CSV too.
@@ -71,9 +71,12 @@ class Table(Options):
         group becomes a column. The cells go to the column ``into``, or the one that a group
         called ``column`` names.
     columns
-        ``{name: header}``. A list of headers is joined with spaces.
+        ``{name: header}``. A list of headers is joined with spaces. ``"column B"`` is a column
+        with no header, and ``"file"`` the name of the file.
     constants
         Columns with the same value in every row. Alone, they make a table of one row.
+    extract
+        Per column, a regular expression whose one group is the part to keep.
     recode
         Per column, ``{old: new}``.
     keep, drop
@@ -101,6 +104,7 @@ class Table(Options):
     format: Literal["fluxnet"] | None = None
     gap_filled: bool | None = None
     max_quality_flag: int | None = None
+    min_good_fraction: Annotated[float, Field(ge=0, le=1)] | None = None
     sheet: PositiveInt | str | None = None
     cells: str | None = None
     header: PositiveInt | list[str] | None = None
@@ -110,8 +114,9 @@ class Table(Options):
     missing: Several[str] = []
     pattern: str | None = None
     into: str | None = None
-    columns: dict[str, Several[str]] = {}
+    columns: dict[str, Annotated[Several[str], Field(min_length=1)]] = {}
     constants: dict[str, Any] = {}
+    extract: dict[str, str] = {}
     recode: dict[str, dict[str, str]] = {}
     keep: dict[str, Any] = {}
     drop: dict[str, Any] = {}
@@ -135,6 +140,7 @@ class Table(Options):
         needs = dict.fromkeys(_FILE_OPTIONS, "path") | {
             "gap_filled": "format",
             "max_quality_flag": "format",
+            "min_good_fraction": "format",
             "into": "pattern",
             "min_per_day": "daily",
         }
@@ -145,10 +151,10 @@ class Table(Options):
             if not low <= high:
                 raise ValueError(f"valid.{name} must be [lowest, highest].")
         if self.pattern is not None:
-            try:
-                re.compile(self.pattern)
-            except re.error as error:
-                raise ValueError(f"The pattern is not a regular expression: {error}.") from None
+            _compiled(self.pattern)
+        for name, pattern in self.extract.items():
+            if _compiled(pattern).groups != 1:
+                raise ValueError(f"extract.{name} must have one group in brackets.")
 
     def files(self) -> list[Path]:
         """Return the paths, with ``*`` expanded. A pattern that matches nothing stays as it is."""
@@ -160,6 +166,13 @@ class Table(Options):
 
     def relative_to(self, folder: Path) -> "Table":
         return self.model_copy(update={"path": [folder / path.expanduser() for path in self.path]})
+
+
+def _compiled(pattern: str) -> re.Pattern[str]:
+    try:
+        return re.compile(pattern)
+    except re.error as error:
+        raise ValueError(f"{pattern!r} is not a regular expression: {error}.") from None
 
 
 def as_table(given: Any) -> Any:

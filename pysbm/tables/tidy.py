@@ -1,7 +1,7 @@
 """Checking each kind of table, and giving it its standard columns."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -20,21 +20,74 @@ EVENT_COLUMNS = ("site", "series", "event", "time", "month", "day", "amount")
 DRIVER_INDEX = ("site", "series", "time", "month")
 _DATE_PARTS = ("date", "year", "month", "day", "day_of_year", "hour", "minute")
 _ALIASES = {"doy": "day_of_year", "datetime": "date", "timestamp": "date"}
-STANDARD_NAMES = frozenset((*OBSERVATION_COLUMNS, *EVENT_COLUMNS, *_DATE_PARTS))
 
 
-def standard_name(header: str) -> str:
+@dataclass(frozen=True)
+class Kind:
+    """A kind of table: its standard columns, and whether it can have no others."""
+
+    name: str
+    names: tuple[str, ...]
+    closed: bool
+
+
+_DRIVERS = Kind("drivers", (*DRIVER_INDEX, *_DATE_PARTS, "variable", "value", "unit"), False)
+_EVENTS = Kind("events", (*EVENT_COLUMNS, *_DATE_PARTS, "unit"), True)
+#: The kind of table in each role, in the order of the arguments of ``Data``.
+KINDS = {
+    "observations": Kind("observations", (*OBSERVATION_COLUMNS, *_DATE_PARTS), True),
+    "drivers": _DRIVERS,
+    "events": _EVENTS,
+    "sites": Kind("sites", ("site",), False),
+    "spinup": _DRIVERS,
+    "spinup_events": _EVENTS,
+}
+
+
+def tidy(sheet: Sheet, role: str) -> list[Sheet]:
+    """Check a sheet. Drivers given as ``variable`` and ``value`` become one sheet each."""
+    kind = KINDS[role].name
+    check = {"observations": _observations, "drivers": _drivers, "events": _events, "sites": _sites}
+    is_long = kind == "drivers" and {"variable", "value"} <= set(sheet.frame)
+    return [
+        replace(check[kind](part), tidy=True)
+        for part in (_each_driver(sheet) if is_long else [sheet])
+    ]
+
+
+def standard_name(header: str, role: str) -> str:
     """Return the standard column that a header names, in any case; else the header."""
-    name = "_".join(header.lower().split())
+    name = "_".join(header.lower().replace("-", " ").split())
     name = _ALIASES.get(name, name)
-    return name if name in STANDARD_NAMES else header
+    return name if name in KINDS[role].names else header.strip()
 
 
-def with_time(frame: pd.DataFrame) -> pd.DataFrame:
+def with_standard_names(frame: pd.DataFrame, role: str) -> pd.DataFrame:
+    names = [standard_name(str(header), role) for header in frame]
+    if len(set(names)) < len(names):
+        twins = [h for h, name in zip(frame, names, strict=True) if names.count(name) > 1]
+        raise DataError(f"the columns {listed(twins)} have the same name.")
+    return frame if names == list(frame) else frame.set_axis(names, axis=1)
+
+
+def with_time(frame: pd.DataFrame, date_format: str | None = None) -> pd.DataFrame:
     """Make ``time`` from a ``date``, or from a year with a month and day or a day of the year."""
+    if date_format is not None:
+        frame = with_time(frame)
+        if "time" not in frame:
+            raise DataError(f"date_format: there is no column 'time' among {listed(frame, 20)}.")
+        names = [name for name in ("time", "end") if name in frame]
+        return frame.assign(**{name: cells.parse_times(frame[name], date_format) for name in names})
     if "date" in frame and "time" in frame:
         clock = cells.as_text(frame["time"])
         if not clock.str.match(r"\d?\d:\d\d").any():
+            if (
+                clock.str.fullmatch(r"\d{1,4}").all()
+                and frame["date"].groupby(clock.array).nunique().min() > 1
+            ):
+                raise DataError(
+                    "column 'time' looks like the time of day. Write it as 13:30, or map time to the date with columns."
+                )
             return frame
         joined = (cells.as_text(frame["date"]) + " " + clock).str.strip()
         return frame.drop(columns="date").assign(time=joined)
@@ -65,7 +118,7 @@ def with_time(frame: pd.DataFrame) -> pd.DataFrame:
     return frame.drop(columns=parts).assign(time=dates)
 
 
-def tidy_observations(sheet: Sheet) -> Sheet:
+def _observations(sheet: Sheet) -> Sheet:
     frame = with_time(sheet.frame)
     notes = _check_columns(frame, ("time", "variable", "value"), OBSERVATION_COLUMNS)
     parsers: dict[str, Parser] = {
@@ -95,7 +148,22 @@ def tidy_observations(sheet: Sheet) -> Sheet:
     return sheet.with_frame(table, *notes)
 
 
-def tidy_drivers(sheet: Sheet) -> Sheet:
+def _each_driver(sheet: Sheet) -> Iterable[Sheet]:
+    frame = _complete(sheet.frame, ("unit",))
+    names = cells.as_text(frame["variable"])
+    cells.refuse(names, names == "", "is not allowed here.")
+    notes = sheet.notes
+    for (name, unit), rows in frame.groupby([names.array, cells.as_text(frame["unit"]).array]):
+        units = {
+            n: u for n, u in sheet.units.items() if n in ("time", name) or n not in names.array
+        }
+        index = [n for n in rows if n in (*DRIVER_INDEX, *_DATE_PARTS)]
+        table = rows[index].assign(**{name: rows["value"]})
+        yield replace(sheet, frame=table, units=units | ({name: unit} if unit else {}), notes=notes)
+        notes = ()
+
+
+def _drivers(sheet: Sheet) -> Sheet:
     frame = with_time(sheet.frame)
     if "time" in frame:
         frame = frame.drop(columns=[name for name in _DATE_PARTS if name in frame])
@@ -119,12 +187,12 @@ def tidy_drivers(sheet: Sheet) -> Sheet:
         raise DataError(f"no column holds a driver's numbers. Its columns are {listed(frame)}.")
     problems = Problems()
     table = _parse(frame, index | numeric, problems)
-    _require(table, ("time",), problems)
+    _require(table, ("time", "site", "series"), problems)
     problems.raise_any()
     return replace(sheet, frame=_complete(table, ("site", "series")), unreadable=unreadable)
 
 
-def tidy_events(sheet: Sheet) -> Sheet:
+def _events(sheet: Sheet) -> Sheet:
     frame = with_time(sheet.frame)
     yearly = "month" in frame and "time" not in frame
     if not yearly:
@@ -140,7 +208,7 @@ def tidy_events(sheet: Sheet) -> Sheet:
     }
     problems = Problems()
     table = _parse(frame, parsers, problems)
-    _require(table, required, problems)
+    _require(table, (*required, "site", "series"), problems)
     problems.raise_any()
     table = _complete(table, ("site", "series", "unit"))
     if yearly:
@@ -152,7 +220,7 @@ def tidy_events(sheet: Sheet) -> Sheet:
     return sheet.with_frame(table, *notes)
 
 
-def tidy_sites(sheet: Sheet) -> Sheet:
+def _sites(sheet: Sheet) -> Sheet:
     frame = sheet.frame
     if len(frame) > 1:
         _check_columns(frame, ("site",), ("site",))
@@ -189,7 +257,7 @@ def _require(table: pd.DataFrame, names: Iterable[str], problems: Problems) -> N
             column = table[name]
             empty = column == "" if cells.is_text(column) else column.isna()
             # A column that is empty throughout is one that is not used.
-            if name == "series" or (name == "site" and empty.all()):
+            if name in ("site", "series") and empty.all():
                 continue
             with problems.collect():
                 cells.refuse(column, empty, "is not allowed here.")

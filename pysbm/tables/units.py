@@ -11,7 +11,15 @@ from typing import Any
 from pysbm.errors import UnitError
 from pysbm.tables.spelling import SECONDS, Factor, factors, time_unit_name, written
 
-__all__ = ["SITE_PROPERTIES", "conversion", "convert", "integrated", "same_kind"]
+__all__ = [
+    "SITE_PROPERTIES",
+    "as_element",
+    "conversion",
+    "convert",
+    "integrated",
+    "per_time",
+    "same_kind",
+]
 
 #: Properties of a site that link amounts per soil mass, carbon, area, volume and vessel.
 SITE_PROPERTIES = {
@@ -117,6 +125,21 @@ def integrated(unit: str, time_unit: str) -> str:
     else:
         terms.append(Factor(step, None, 1))
     return written(tuple(terms))
+
+
+def as_element(unit: str) -> str:
+    """Return a unit with each gas replaced by the element that models count.
+
+    Examples
+    --------
+    >>> as_element("mg CO2/g")
+    'mg C g^-1'
+    """
+    terms = factors(unit)
+    counted = tuple(
+        t._replace(substance=_CHEMISTRY[t.substance][0]) if t.substance else t for t in terms
+    )
+    return unit if counted == terms else written(counted)
 
 
 def per_time(unit: str | None) -> str | None:
