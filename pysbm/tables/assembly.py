@@ -3,15 +3,17 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
 from pysbm.errors import DataError, unknown_name
 from pysbm.tables.clock import MONTH, Clock, to_months
-from pysbm.tables.events import Events
+from pysbm.tables.events import Events, reaching
 from pysbm.tables.forcing import Floats, Forcing, Need
-from pysbm.tables.problems import Key, Problems, listed, place, resembles
-from pysbm.tables.records import Record, Records, base_name, setting_for
+from pysbm.tables.names import columns_for
+from pysbm.tables.problems import Key, Problems, place
+from pysbm.tables.records import Record, Records, setting_for
 from pysbm.tables.sites import Sites
 from pysbm.tables.units import integrated, per_time, same_kind
 
@@ -34,48 +36,33 @@ class Assembler:
     clock: Clock
     problems: Problems = field(default_factory=Problems)
 
-    def check_names(self) -> None:
-        """Refuse what would silently give way to a default, or be left out."""
-        given = [*self.records, *self.sites.properties, *self.unreadable]
-        spare = [n for n in given if n not in self.needs and not self._is_layer(n)]
-        for name, need in self.needs.items():
-            layers = [n for n in given if n != name and base_name(n) == name] if need.layers else []
-            expected = [f"{name}_{layer + 1}" for layer in range(need.layers or 0)]
-            alike = [other for other in spare if resembles(other, name) or base_name(other) == name]
-            if name in self.unreadable and name not in self.records:
-                self.problems.add(self.unreadable[name])
-            elif layers and set(layers) != set(expected):
-                self.problems.add(
-                    f"{name} needs one value for each of {need.layers} layers ({name}_1 to "
-                    f"{expected[-1]}), but the tables give {listed(layers)}."
-                )
-            elif name in given or layers:
-                continue
-            elif alike:
-                self.problems.add(
-                    f"The model reads the driver {name!r}, but the tables have {listed(alike)}. "
-                    f"Rename that, or give {name} as well."
-                )
-            elif need.default is None:
-                self.problems.add(
-                    f"The model needs the driver {name!r}{f' ({need.unit})' * bool(need.unit)}. "
-                    "Give it in the drivers or the sites table"
-                    + (f", which have {listed(given, 20)}." if given else ".")
-                )
+    @cached_property
+    def columns(self) -> dict[str, list[str]]:
+        """The columns of each driver that can be read. The rest are among the ``problems``."""
+        given = [*dict.fromkeys([*self.records, *self.sites.properties, *self.unreadable])]
+        columns = {}
+        for name in self.needs:
+            with self.problems.collect():
+                found = columns_for(name, self.needs, given)
+                if unread := [self.unreadable[c] for c in found if c in self.unreadable]:
+                    raise DataError(*unread)
+                columns[name] = found
         for name in self.events.names:
             if name not in self.event_needs:
                 self.problems.add(
                     f"{unknown_name('event', name, self.event_needs)} "
                     "Recode it, or drop its rows if this model is to do without it."
                 )
-        self.problems.raise_any()
+        return columns
 
     def find(self, key: Key) -> dict[str, list[Record]]:
         """Return the record of each driver: one, or one per layer."""
         found = {}
-        for name, need in self.needs.items():
+        for name, columns in self.columns.items():
             with self.problems.collect(cause=name):
-                found[name] = [self._find(column, need, key) for column in self._columns(name)]
+                found[name] = [self._find(column, key) for column in columns] or [
+                    Record(np.array([self.needs[name].default], dtype=float), _DEFAULT)
+                ]
         return found
 
     def assemble(
@@ -86,7 +73,7 @@ class Assembler:
         It runs as far as the tables allow, so that its time mean does not depend on ``until``.
         """
         records = [(name, record) for name, layers in found.items() for record in layers]
-        end = math.inf
+        end, until = math.inf, max(start, until)
         for name, record in records:
             with self.problems.collect(cause=name):
                 end = min(end, self._reach(name + place(key), record, start, until))
@@ -103,7 +90,7 @@ class Assembler:
             with self.problems.collect(f"{name}: ", cause=name):
                 pairs = [
                     self._sample(name, column, record, key, axis, start, end)
-                    for column, record in zip(self._columns(name), layers, strict=True)
+                    for column, record in zip(self.columns[name] or [name], layers, strict=True)
                 ]
                 count = self.needs[name].layers
                 drivers[name] = _stack([values for values, _ in pairs], count)
@@ -142,40 +129,30 @@ class Assembler:
             raise DataError(f"A yearly cycle can be repeated for at most {MAX_YEARS:,} years.")
         return float(self.clock.months_to_axis(first + 12 * ((last - first) // 12 + 1)))
 
-    def _is_layer(self, column: str) -> bool:
-        return bool(self.needs.get(base_name(column), Need()).layers)
-
-    def _columns(self, name: str) -> list[str]:
-        layers = [f"{name}_{layer + 1}" for layer in range(self.needs[name].layers or 0)]
-        by_layer = layers and (layers[0] in self.records or layers[0] in self.sites.properties)
-        return layers if by_layer else [name]
-
-    def _find(self, name: str, need: Need, key: Key) -> Record:
+    def _find(self, name: str, key: Key) -> Record:
         site, series = key
         records = self.records.get(name, {})
-        if key not in records and (site, "") in records and ("", series) in records:
+        if (
+            site
+            and series
+            and key not in records
+            and (site, "") in records
+            and ("", series) in records
+        ):
             raise DataError(
                 f"{name} is given both for site {site!r} and for series {series!r}. "
                 "Give it for each pair of site and series."
             )
-        for candidate in (key, (site, ""), ("", series)):
-            if candidate in records and candidate != ("", ""):
+        for candidate in reaching(key):
+            if candidate in records:
                 return records[candidate]
-        if ("", "") in records:
-            return records["", ""]
         if (value := self.sites.number(name, site)) is not None:
             return Record(np.array([value]), "the sites table")
-        if name in self.records or name in self.sites.properties or need.default is None:
-            others = [*records] or [(other, "") for other in self.sites.properties.get(name, ())]
-            raise DataError(
-                f"{name} has no value{place(key) or ' for rows without a site or series'}."
-                + (
-                    f" It has one{place(others[0])}" + ", among others" * (len(others) > 1) + "."
-                    if others
-                    else ""
-                )
-            )
-        return Record(np.array([float(need.default)]), _DEFAULT)
+        others = [*records] or [(other, "") for other in self.sites.properties.get(name, ())]
+        raise DataError(
+            f"{name} has no value{place(key)}."
+            + (f" It has one{place(others[0])}; give it for every run." if others else "")
+        )
 
     def _reach(self, what: str, record: Record, start: float, until: float) -> float:
         """Return how far a record runs from ``start`` without a gap."""
@@ -185,7 +162,9 @@ class Assembler:
                 raise DataError(f"{what} is empty in month {np.isnan(record.values).argmax() + 1}.")
             return math.inf
         edges, show = record.grid.edges, self.clock.show
-        slack = 1e-3 if self.clock.dated else 1e-9 * max(abs(start), abs(until))
+        slack = (
+            1e-3 if self.clock.dated else 1e-9 * (edges[-1] - edges[0] if record.varies else 0.0)
+        )
         if edges[0] > start:
             raise DataError(
                 f"{what} begins at {show(edges[0])}, but the run starts at {show(start)}. "
@@ -208,10 +187,10 @@ class Assembler:
             return max(float(edges[first]), until)
         if edges[-1] < until - slack or edges[-1] <= start:
             raise DataError(
-                f"{what} ends at {show(edges[-1])}, but is needed until {show(max(start, until))}. "
+                f"{what} ends at {show(edges[-1])}, but is needed until {show(until)}. "
                 "Extend it, or drop the later times."
             )
-        return float(edges[-1])
+        return max(float(edges[-1]), until)
 
     def _edges(self, record: Record, start: float, end: float) -> Floats:
         if record.grid is not None:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from numbers import Real
 from typing import Any
 
@@ -13,10 +14,11 @@ from pysbm.tables.clock import to_axis
 from pysbm.tables.events import reaching
 from pysbm.tables.forcing import Need
 from pysbm.tables.gaps import FILL_RULES
-from pysbm.tables.problems import Key, Problems, listed, place, resembles
+from pysbm.tables.problems import Key, Problems, folded, listed, place, resembles, spelt_as
 from pysbm.tables.records import Records, base_name
 from pysbm.tables.sheet import Sheet
 from pysbm.tables.spelling import time_unit_name
+from pysbm.tables.streams import Stream
 
 
 def declared_units(
@@ -31,8 +33,17 @@ def declared_units(
         named = {time_unit_name(str(u)) for u in (declared.pop("time", None), time_unit) if u}
         if len(named) > 1:
             raise DataError(f"time_unit and units.time disagree: {listed(sorted(named))}.")
-        declared |= {"time": name for name in named}
+        if named:
+            declared["time"] = named.pop()
     return declared
+
+
+def streams(given: Mapping[str, Any] | None, problems: Problems) -> dict[str, Stream]:
+    parsed = {}
+    for name, stream in (given or {}).items():
+        with problems.collect():
+            parsed[name] = Stream.parse(stream, f"streams.{name}")
+    return parsed
 
 
 def fill_rules(fill: Any, problems: Problems) -> Any:
@@ -54,11 +65,15 @@ def interpolation_rules(rules: Any, problems: Problems) -> Any:
     return rules
 
 
-def check_names(setting: str, given: Iterable[str], known: Collection[str]) -> None:
-    """Refuse a setting for something that no table has."""
+def by_known_names(setting: str, given: Any, known: Collection[str]) -> Any:
+    """Spell a setting's keys as the tables do, refusing any that no table has."""
+    if not isinstance(given, Mapping):
+        return given
     allowed = {*known, *map(base_name, known)}
-    if unknown := [name for name in given if name not in allowed]:
+    spelt = {spelt_as(name, allowed): value for name, value in given.items()}
+    if unknown := [name for name in spelt if name not in allowed]:
         raise DataError(*(f"{setting}: {unknown_name('name', name, known)}" for name in unknown))
+    return spelt
 
 
 def time_axis(
@@ -99,7 +114,7 @@ def check_labels(keys: Iterable[Key], problems: Problems) -> None:
     for kind, labels in zip(("site", "series"), zip(*keys, strict=True), strict=False):
         seen: dict[str, str] = {}
         for label in sorted(set(labels)):
-            other = seen.setdefault(" ".join(label.casefold().split()), label)
+            other = seen.setdefault(folded(label), label)
             # Single letters are often codes: A and a for two levels of a treatment.
             if other != label and len(label) > 2:
                 problems.add(
@@ -127,14 +142,18 @@ def check_events_apply(
             )
 
 
-def check_spinup(
-    records: Records, spinup: Records, needs: Mapping[str, Need], problems: Problems
-) -> None:
-    """Refuse a spin-up that leaves out a varying driver, or that misspells one."""
+def spinup_records(records: Records, spinup: Records, needs: Mapping[str, Need]) -> Records:
+    """Return the spin-up's drivers, and those of the run that have no times of their own."""
+    problems = Problems()
+    merged = {spelt_as(name, records): by_key for name, by_key in spinup.items()}
+    spare = [name for name in merged if spelt_as(base_name(name), needs) not in needs]
     for name, by_key in records.items():
-        if name in spinup or not (name in needs or base_name(name) in needs):
+        if name in merged or not {spelt_as(n, needs) for n in (name, base_name(name))} & {*needs}:
             continue
-        if alike := [other for other in spinup if other not in needs and resembles(other, name)]:
+        if alike := [other for other in spare if other not in needs and resembles(other, name)]:
             problems.add(f"The model reads {name!r}, but the spin-up has {listed(alike)}.")
-        elif any(r.grid is not None and len(r.values) > 1 for r in by_key.values()):
+        elif any(record.varies and record.grid for record in by_key.values()):
             problems.add(f"{name} varies during the run, so the spin-up must give it too.")
+        merged[name] = {key: replace(record, grid=None) for key, record in by_key.items()}
+    problems.raise_any()
+    return merged

@@ -129,7 +129,8 @@ class Clock:
         if self.counts_months:
             offset = month_offset(self.start)
             months = times * (self._seconds / MONTH) + to_months(self.start - offset)
-            return from_months(months) + offset
+            finite = np.isfinite(months)
+            return np.where(finite, from_months(np.where(finite, months, 0.0)) + offset, months)
         if self.dated:
             return times * self._seconds + self.start
         if self.table_unit in (None, self.time_unit):

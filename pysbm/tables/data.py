@@ -1,6 +1,5 @@
 """The tables of a study, checked and ready for any model."""
 
-import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -12,19 +11,28 @@ import pandas as pd
 from pysbm.errors import DataError, UnitError, unknown_name
 from pysbm.tables import checks
 from pysbm.tables.assembly import Assembler
-from pysbm.tables.clock import Clock, from_months, show_time, to_axis, to_months
-from pysbm.tables.events import Events, reaching
+from pysbm.tables.clock import Clock, show_time, to_axis
+from pysbm.tables.events import Events
 from pysbm.tables.forcing import Forcing, Need
 from pysbm.tables.gaps import Fill
 from pysbm.tables.loading import in_agreed_units, load_sheets, names_in
 from pysbm.tables.observations import combine_observations
-from pysbm.tables.problems import Key, Problems, counted, listed, place
-from pysbm.tables.records import Record, Records, base_name, index_drivers
+from pysbm.tables.problems import Key, Problems, counted, listed, spelt_as
+from pysbm.tables.records import Records, base_name, index_drivers
 from pysbm.tables.sheet import Sheet
 from pysbm.tables.sites import Sites
+from pysbm.tables.starts import Starts, earliest
 from pysbm.tables.stored import sheet_from_dict, sheet_to_dict
 from pysbm.tables.streams import Stream
 from pysbm.tables.tidy import KINDS
+
+_RUN, _SPINUP = ("observations", "drivers", "events"), ("spinup", "spinup_events")
+_SETTINGS_APPLY_TO = {
+    "units": tuple(KINDS),
+    "streams": ("observations",),
+    "fill": ("drivers", "spinup"),
+    "interpolation": ("drivers", "spinup"),
+}
 
 
 class Data:
@@ -86,76 +94,66 @@ class Data:
     ) -> None:
         problems = Problems()
         tables = (observations, drivers, events, sites, spinup, spinup_events)
-        self._units = checks.declared_units(units, time_unit, problems)
-        self._sheets: dict[str, list[Sheet]] = {role: [] for role in KINDS}
-        for role, given in zip(KINDS, tables, strict=True):
-            for sheet in load_sheets(given, role, problems):
+        declared = checks.declared_units(units, time_unit, problems)
+        self._sheets = {
+            role: load_sheets(given, role, problems)
+            for role, given in zip(KINDS, tables, strict=True)
+        }
+        all_read = not problems
+        settings: dict[str, Any] = {
+            "units": declared,
+            "streams": checks.streams(streams, problems),
+            "fill": checks.fill_rules(fill, problems),
+            "interpolation": checks.interpolation_rules(interpolation, problems),
+        }
+        # With a table unread, unknown names would only echo its faults.
+        for name, roles in _SETTINGS_APPLY_TO.items() if all_read else ():
+            with problems.collect():
+                known = self._names(*roles) + ["time"] * (name == "units")
+                settings[name] = checks.by_known_names(name, settings[name], known)
+        self._units, self._fill = settings["units"], settings["fill"]
+        self._interpolation = settings["interpolation"]
+        for role, sheets in self._sheets.items():
+            for number, sheet in enumerate(sheets):
                 with problems.collect(f"{sheet.source}: "):
-                    checks.check_names("units", sheet.units, [*names_in(sheet, role), "time"])
-                    self._sheets[role].append(in_agreed_units(sheet, role, self._units))
+                    sheets[number] = in_agreed_units(sheet, role, self._units)
         self._time_unit = self._units.pop("time", None)
-        self._fill = checks.fill_rules(fill, problems)
-        self._interpolation = checks.interpolation_rules(interpolation, problems)
-        self._start, self._dated, self._spinup_dated = None, False, False
-        self._records: Records = {}
-        self._spinup_records: Records = {}
-        self._fill_notes: list[str] = []
         with problems.collect():
-            self._start, self._dated = checks.time_axis(
-                self._of("observations", "drivers", "events"), start, self._time_unit
-            )
+            self._start, self._dated = checks.time_axis(self._of(*_RUN), start, self._time_unit)
             self._records, self._fill_notes = index_drivers(self._sheets["drivers"], self._fill)
         with problems.collect():
-            _, self._spinup_dated = checks.time_axis(self._of("spinup", "spinup_events"))
-            self._spinup_records, notes = index_drivers(self._sheets["spinup"], self._fill)
-            self._fill_notes += [f"Spin-up: {note}" for note in notes]
+            _, self._spinup_dated = checks.time_axis(self._of(*_SPINUP))
+            self._spinup_records, spinup_notes = index_drivers(self._sheets["spinup"], self._fill)
         with problems.collect():
             self._sites = Sites(self._sheets["sites"], self._units)
-        given_streams = {}
-        for name, stream in (streams or {}).items():
-            with problems.collect():
-                given_streams[name] = Stream.parse(stream, f"streams.{name}")
-        # What follows compares tables, and would only echo the faults of one that is unread.
         problems.raise_any()
+        self._fill_notes += [f"Spin-up: {note}" for note in spinup_notes]
         self._events = Events(self._sheets["events"])
         self._spinup_events = Events(self._sheets["spinup_events"])
-        self._set_observations(given_streams, problems)
-        for setting, given, roles in (
-            ("units", self._units, KINDS),
-            ("fill", self._fill, ("drivers", "spinup")),
-            ("interpolation", self._interpolation, ("drivers", "spinup")),
-        ):
-            if isinstance(given, Mapping):
-                with problems.collect():
-                    checks.check_names(setting, given, self._names(*roles))
+        self._set_observations(settings["streams"], problems)
         checks.check_labels(self._known_keys, problems)
         problems.raise_any()
 
     def _set_observations(self, streams: dict[str, Stream], problems: Problems) -> None:
-        sheets, variables = self._sheets["observations"], sorted(self._names("observations"))
         self._streams = {}
-        for name in variables:
+        for name in sorted(self._names("observations")):
             stream = streams.get(name, Stream())
             self._streams[name] = stream.model_copy(update={"output": stream.output or name})
             if stream.unit and self._units.get(name, stream.unit) != stream.unit:
                 problems.add(f"{name} has two units: {stream.unit!r} and {self._units[name]!r}.")
-        with problems.collect():
-            checks.check_names("streams", streams, variables)
-        self._observed = pd.DataFrame()
-        if sheets:
+        self._observed = None
+        if sheets := self._sheets["observations"]:
             units = {name: s.unit for name, s in self._streams.items() if s.unit}
             self._observed = combine_observations(sheets, self._units | units)
             if self._observed.empty:
                 problems.add(f"{sheets[0].source}: no observation has a value.")
             notes = tuple(note for sheet in sheets for note in sheet.notes)
-            self._sheets["observations"] = [
-                Sheet(self._observed, "observations", notes=notes, tidy=True)
-            ]
+            self._sheets["observations"] = [Sheet(self._observed, "observations", notes=notes)]
 
     @property
     def observations(self) -> pd.DataFrame:
         """All standard columns, sorted, and indexed by an identity that row order cannot change."""
-        if not self._sheets["observations"]:
+        if self._observed is None:
             return combine_observations([], {})
         return self._observed.copy(deep=False)
 
@@ -183,7 +181,7 @@ class Data:
 
     @property
     def has_spinup(self) -> bool:
-        return bool(self._of("spinup", "spinup_events"))
+        return bool(self._of(*_SPINUP))
 
     @property
     def keys(self) -> list[Key]:
@@ -202,7 +200,7 @@ class Data:
 
     def clock(self, time_unit: str, calendar: bool = False) -> Clock:
         """Return the clock for a model. With ``calendar``, calendar months are equally long."""
-        return Clock(time_unit, self._time_unit, self._dated, self._origin, calendar)
+        return Clock(time_unit, self._time_unit, self._dated, self._starts.origin, calendar)
 
     def forcings(
         self,
@@ -221,19 +219,9 @@ class Data:
         forcings = []
         for key, last in zip(keys, clock.model_to_axis(np.array([*until], float)), strict=True):
             found = assembler.find(key)
-            start = self._start_of(key, [r for layers in found.values() for r in layers])
-            observed = self._first_observed.get(key, math.inf)
-            # A stated start leaves out earlier events on purpose.
-            first = (
-                observed if self._start is not None else min(observed, self._events.span(key)[0])
-            )
-            if first < start:
-                assembler.problems.add(
-                    f"There is an {'observation' if first == observed else 'event'}{place(key)} at "
-                    f"{clock.show(first)}, before the run starts at {clock.show(start)}. "
-                    "Drop it, or set an earlier start.",
-                    cause="the start",
-                )
+            start = self._starts.of(key, [r for layers in found.values() for r in layers])
+            with assembler.problems.collect(cause="the start"):
+                self._starts.check(key, start, clock)
             forcings.append(assembler.assemble(key, found, start, last))
         assembler.problems.raise_any()
         return forcings
@@ -251,23 +239,17 @@ class Data:
         """
         if not self.has_spinup:
             return None
-        sheets = self._of("spinup", "spinup_events")
+        sheets = self._of(*_SPINUP)
         timed = any("time" in sheet.frame for sheet in sheets)
         if timed:
-            origin = _earliest(sheets) if self._spinup_dated else 0.0
+            origin = earliest(sheets) if self._spinup_dated else 0.0
             clock = replace(clock, dated=self._spinup_dated, start=origin)
-        records = self._records | self._spinup_records
+        records = checks.spinup_records(self._records, self._spinup_records, drivers)
         assembler = self._assembler(records, self._spinup_events, drivers, events, clock)
-        checks.check_spinup(self._records, self._spinup_records, drivers, assembler.problems)
         known = self._known_keys | self._events.keys
         checks.check_events_apply(self._spinup_events.keys, keys, known, assembler.problems)
-        assembler.problems.raise_any()
-        forcings = []
-        for key in keys:
-            # Yearly cycles begin in the season in which the run does.
-            own = [r[k] for r in self._records.values() for k in reaching(key) if k in r]
-            start = clock.start if timed else self._start_of(key, own)
-            forcings.append(assembler.cycle(key, start))
+        # Yearly cycles begin in the season in which the run does.
+        forcings = [assembler.cycle(k, clock.start if timed else self._starts.of(k)) for k in keys]
         assembler.problems.raise_any()
         return forcings
 
@@ -288,7 +270,7 @@ class Data:
 
     def replace(self, **changes: Any) -> Self:
         """Return a copy with other tables or settings, named as in the constructor."""
-        arguments = self._sheets | self._settings()
+        arguments: dict[str, Any] = self._sheets | self._settings()
         if unknown := changes.keys() - arguments.keys():
             raise DataError(*(unknown_name("table or setting", n, arguments) for n in unknown))
         problems = Problems()
@@ -297,16 +279,12 @@ class Data:
         problems.raise_any()
         # Settings that are carried over go with the columns they were for.
         tables = {role: changes.get(role, self._sheets[role]) for role in KINDS}
-        for setting, roles in (
-            ("units", KINDS),
-            ("streams", ("observations",)),
-            ("fill", ("drivers", "spinup")),
-            ("interpolation", ("drivers", "spinup")),
-        ):
+        for setting, roles in _SETTINGS_APPLY_TO.items():
             if isinstance(arguments[setting], Mapping):
                 names = {n for role in roles for s in tables[role] for n in names_in(s, role)}
                 names |= {base_name(name) for name in names}
-                arguments[setting] = {n: v for n, v in arguments[setting].items() if n in names}
+                kept = {spelt_as(n, names): v for n, v in arguments[setting].items()}
+                arguments[setting] = {n: v for n, v in kept.items() if n in names}
         return type(self)(**(arguments | changes))
 
     def to_dict(self) -> dict[str, Any]:
@@ -319,10 +297,11 @@ class Data:
         return cls(**{**stored, **{role: [*map(sheet_from_dict, stored[role])] for role in KINDS}})
 
     def __repr__(self) -> str:
-        count = counted(len(self._observed), "observation")
+        count = counted(len(self.observations), "observation")
         parts = [count + f" of {', '.join(self._streams)}" * bool(self._streams)]
         if len(keys := self.keys) > 1:
-            parts.append(f"{len(keys):,} runs at {counted(len({s for s, _ in keys}), 'site')}")
+            sites = len({site for site, _ in keys})
+            parts.append(f"{len(keys):,} runs" + f" at {sites:,} sites" * (sites > 1))
         for role in ("drivers", "events"):
             if names := self._names(role):
                 parts.append(f"{role} {listed(names)}".replace("'", ""))
@@ -356,27 +335,17 @@ class Data:
         unreadable = {
             n: why for s in self._of("drivers", "spinup") for n, why in s.unreadable.items()
         }
-        assembler = Assembler(
+        return Assembler(
             records, events, self._sites, self._units, unreadable, self._interpolation,
             drivers, event_needs, clock,
         )  # fmt: skip
-        assembler.check_names()
-        return assembler
 
     @cached_property
     def _first_observed(self) -> dict[Key, float]:
-        if self._observed.empty:
+        if self._observed is None:
             return {}
         first = self._observed.groupby(["site", "series"])["time"].min()
         return dict(zip(first.index, to_axis(first), strict=True))
-
-    @cached_property
-    def _first_at_site(self) -> dict[str, float]:
-        first: dict[str, float] = {}
-        for site, series in self.keys:
-            own = self._first_observed.get((site, series), math.inf)
-            first[site] = min(first.get(site, math.inf), own, self._events.span((site, series))[0])
-        return first
 
     @cached_property
     def _known_keys(self) -> set[Key]:
@@ -390,28 +359,6 @@ class Data:
         }
 
     @cached_property
-    def _origin(self) -> float:
-        if self._start is not None or not self._dated:
-            return self._start or 0.0
-        return self._month_aligned(_earliest(self._of("observations", "drivers", "events")))
-
-    def _month_aligned(self, time: float) -> float:
-        """Move back to the first of the month, if the only drivers that vary are climatologies."""
-        frames = [sheet.frame for sheet in self._sheets["drivers"]]
-        if any("month" in f for f in frames) and not any("time" in f for f in frames):
-            return float(from_months(np.floor(to_months(time))))
-        return time
-
-    def _start_of(self, key: Key, records: Iterable[Record]) -> float:
-        if self._start is not None or not self._dated:
-            return self._origin
-        if firsts := [record.grid.edges[0] for record in records if record.grid is not None]:
-            return float(min(firsts))
-        first = self._first_at_site.get(key[0], math.inf)
-        unused = [r[k].grid for r in self._records.values() for k in reaching(key) if k in r]
-        first = min([first, *(grid.edges[0] for grid in unused if grid is not None)])
-        return self._month_aligned(first) if first < math.inf else self._origin
-
-
-def _earliest(sheets: Iterable[Sheet]) -> float:
-    return min(float(to_axis(s.frame["time"]).min()) for s in sheets if "time" in s.frame)
+    def _starts(self) -> Starts:
+        tables = (self._of(*_RUN), self._records, self._events, self._first_observed, self.keys)
+        return Starts(self._start, self._dated, *tables)

@@ -29,7 +29,8 @@ def with_decimal_points(
                     refuse(
                         column,
                         _could_be_thousands(column, mark),
-                        'could have a decimal mark or a thousands separator. Give decimal = "," or ".".',
+                        "could have a decimal mark or a thousands separator. "
+                        'Give decimal = "," or ".".',
                     )
         problems.raise_any()
         decimal = "," if "," in seen else "."

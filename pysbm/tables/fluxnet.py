@@ -80,7 +80,8 @@ def interpret(grid: pd.DataFrame, table: Table, *, gap_filled_by_default: bool) 
     text = find_table(grid, table, lambda cell: _header(cell) in _STAMPS).rename(columns=_header)
     names = [name for name in text if name not in _STAMPS and cells.has_numbers(text[name], ",")]
     text = with_decimal_points(text, names, table.decimal)
-    problems, columns = Problems(), {}
+    problems = Problems()
+    columns: dict[str, pd.Series] = {}
     with problems.collect():
         columns |= _interval(text)
     for name in names:

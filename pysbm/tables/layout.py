@@ -8,6 +8,7 @@ import pandas as pd
 
 from pysbm.errors import DataError
 from pysbm.tables.files import column_letters, column_number
+from pysbm.tables.problems import folded
 from pysbm.tables.table import Table
 
 UNNAMED = "column "
@@ -36,7 +37,7 @@ def find_table(grid: pd.DataFrame, table: Table, is_name: Callable[[str], bool])
     if body.empty:
         raise DataError("there are no rows under the header.")
     last_named = max((n for n, name in enumerate(names) if name), default=-1)
-    columns = {}
+    columns: dict[str, pd.Series] = {}
     for position, (name, number) in enumerate(zip(names, grid.columns, strict=True)):
         if name in columns:
             if not columns[name].equals(body[number]):
@@ -60,12 +61,8 @@ def find_column(name: str, columns: Iterable[str]) -> str | None:
     columns = list(columns)
     if name in columns:
         return name
-    alike = [column for column in columns if _folded(column) == _folded(name)]
+    alike = [column for column in columns if folded(column) == folded(name)]
     return alike[0] if len(alike) == 1 else None
-
-
-def _folded(name: str) -> str:
-    return "_".join(name.casefold().split())
 
 
 def _range(cells: str | None) -> tuple[int | None, int | None, int | None, int | None]:

@@ -10,6 +10,7 @@ import pandas as pd
 
 from pysbm.errors import DataError
 from pysbm.tables import tidy
+from pysbm.tables.checks import by_known_names
 from pysbm.tables.problems import Problems
 from pysbm.tables.reading import read_frame, read_table
 from pysbm.tables.records import setting_for
@@ -62,6 +63,9 @@ def names_in(sheet: Sheet, role: str) -> list[str]:
 def in_agreed_units(sheet: Sheet, role: str, units: dict[str, str]) -> Sheet:
     """Convert a sheet to ``units``, and add to those any that it is the first to declare."""
     frame = sheet.frame
+    sheet = replace(
+        sheet, units=by_known_names("units", sheet.units, [*names_in(sheet, role), "time"])
+    )
     if "time" in sheet.units:
         own = time_unit_name(sheet.units["time"])
         if own != units.setdefault("time", own):

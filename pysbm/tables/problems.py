@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from difflib import SequenceMatcher
 
@@ -19,6 +19,9 @@ class Problems:
     def __init__(self) -> None:
         self._messages: dict[str, type[DataError]] = {}
         self._causes: Counter[str] = Counter()
+
+    def __bool__(self) -> bool:
+        return bool(self._messages)
 
     def add(self, message: str, cause: str | None = None) -> None:
         if message in self._messages:
@@ -74,6 +77,21 @@ def plain(name: str) -> str:
     return re.sub(r"[\W_]+", "", name.casefold())
 
 
+def spelt_as(name: str, known: Collection[str]) -> str:
+    """Return the one known name that differs from ``name`` only in case; else ``name``.
+
+    In short names case tells things apart, as with ``T`` and ``t``.
+    """
+    if name in known or len(plain(name)) < 3:
+        return name
+    alike = [other for other in known if folded(other) == folded(name)]
+    return alike[0] if len(alike) == 1 else name
+
+
+def folded(name: str) -> str:
+    return "_".join(name.casefold().split())
+
+
 def resembles(given: str, wanted: str) -> bool:
     """Tell whether ``given`` is likely another spelling of ``wanted``."""
     a, b = plain(given), plain(wanted)
@@ -81,9 +99,9 @@ def resembles(given: str, wanted: str) -> bool:
         return True
     if min(len(a), len(b)) < 4 or (a[-1].isdigit() and b[-1].isdigit() and a[:-1] == b[:-1]):
         return False
-    without_unit = plain(re.split(r"[(\[]", given)[0])
     return (
-        without_unit == b
+        b in re.split(r"[\W_]+", given.casefold())
+        or plain(re.split(r"[(\[]", given)[0]) == b
         or b.startswith(a)
         or sorted(a) == sorted(b)
         or SequenceMatcher(None, a, b).ratio() >= 0.8

@@ -116,7 +116,7 @@ def _inline(table: Table, role: str) -> list[Sheet]:
 
 def _each_combination(row: Mapping[str, Any]) -> list[dict[str, Any]]:
     """Expand lists of sites, series, months or times into rows, and other lists into layers."""
-    several = {n: row[n] for n in ("site", "series", "month", "time") if np.ndim(row.get(n))}
+    several = {n: row[n] for n in ("site", "series", "month", "time") if np.ndim(row.get(n, ""))}
     return [
         by_layer({**row, **dict(zip(several, values, strict=True))})
         for values in product(*several.values())

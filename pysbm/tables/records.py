@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -26,6 +27,10 @@ class Record:
     grid: Grid | None = None
 
     @property
+    def varies(self) -> bool:
+        return len(self.values) > 1
+
+    @property
     def is_climatology(self) -> bool:
         return self.grid is None and len(self.values) == 12
 
@@ -39,7 +44,7 @@ def base_name(name: str) -> str:
     return stem if stem and layer.isdigit() else name
 
 
-def setting_for[T](name: str, settings: Mapping[str, T] | T | None) -> T | None:
+def setting_for(name: str, settings: Any) -> Any:
     """Look up a driver in settings that are given per driver, or once for all."""
     if isinstance(settings, Mapping):
         return settings.get(name, settings.get(base_name(name)))
@@ -50,7 +55,7 @@ def index_drivers(
     sheets: Sequence[Sheet], fill: Mapping[str, Fill] | Fill | None
 ) -> tuple[Records, list[str]]:
     """Return the records by driver and key, and notes on what was filled."""
-    records: Records = defaultdict(dict)
+    records: Records = {}
     filled: Counter[str] = Counter()
     problems = Problems()
     for names, axis, parts in _blocks(sheets):
@@ -59,7 +64,8 @@ def index_drivers(
         dated = axis == "time" and table["time"].dtype.kind == "M"
         times = to_axis(table[axis]) if axis else np.zeros(len(table))
         columns = {name: table[name].to_numpy() for name in names}
-        grid, previous = None, None
+        records |= {name: {} for name in names if name not in records}
+        grid, previous = None, np.empty(0)
         for key, rows in group_rows(table, times):
             with problems.collect(cause=source):
                 own, values = times[rows], {name: column[rows] for name, column in columns.items()}
@@ -71,11 +77,10 @@ def index_drivers(
                         f"{source}: a climatology needs all 12 months, but{place(key)} it lacks "
                         f"{listed(sorted(set(range(1, 13)) - set(map(int, own))), 12)}."
                     )
-                if axis == "time" and not np.array_equal(own, previous):  # type: ignore[arg-type]
+                if axis == "time" and not np.array_equal(own, previous):
                     grid, previous = lay_out(own, dated, complete=fill is not None), own
                 for name, column in values.items():
                     if np.isnan(column).all():
-                        records[name]
                         continue
                     if key in records[name]:
                         raise DataError(
@@ -91,11 +96,12 @@ def index_drivers(
                     records[name][key] = Record(column, source, grid)
     problems.raise_any()
     notes = [
-        f"Filled {counted(count, 'missing value')} of {name} by the rule {setting_for(name, fill)!r}."
+        f"Filled {counted(count, 'missing value')} of {name} "
+        f"by the rule {setting_for(name, fill)!r}."
         for name, count in filled.items()
         if count
     ]
-    return dict(records), notes
+    return records, notes
 
 
 def group_rows(table: pd.DataFrame, times: Floats) -> Iterator[tuple[Key, NDArray[np.intp]]]:

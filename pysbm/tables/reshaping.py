@@ -61,7 +61,7 @@ def reshape(sheet: Sheet, table: Table, role: str) -> Sheet:
 
 def by_layer(row: Mapping[str, Any]) -> dict[str, Any]:
     """Spread each list over ``name_1``, ``name_2`` and so on."""
-    spread = {}
+    spread: dict[str, Any] = {}
     for name, value in row.items():
         if np.ndim(value):
             spread |= {f"{name}_{layer}": cell for layer, cell in enumerate(value, start=1)}
@@ -225,7 +225,8 @@ def _adjust_values(sheet: Sheet, table: Table) -> Sheet:
     for name, (low, high) in table.valid.items():
         values = cells.parse_numbers(sheet.frame[name := _column("valid", name, sheet.frame)])
         outside = (values < low) | (values > high)
-        note = f"took {counted(outside.sum(), 'value')} of {name} outside {low:g} to {high:g} as missing."
+        count = counted(outside.sum(), "value")
+        note = f"took {count} of {name} outside {low:g} to {high:g} as missing."
         frame = sheet.frame.assign(**{name: values.mask(outside)})
         sheet = sheet.with_frame(frame, *[note] * bool(outside.any()))
     for name, factor in table.scale.items():

@@ -22,8 +22,6 @@ class Sheet:
         How messages name it.
     unreadable
         Columns that hold no numbers, with what to say if a model asks for one.
-    tidy
-        Whether it is checked and has the standard columns of its role.
     """
 
     frame: pd.DataFrame
@@ -31,7 +29,6 @@ class Sheet:
     units: Mapping[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     unreadable: Mapping[str, str] = field(default_factory=dict)
-    tidy: bool = False
 
     def with_frame(self, frame: pd.DataFrame, *notes: str) -> Self:
         return replace(

@@ -1,5 +1,7 @@
 """The data keys of a study file."""
 
+# ruff: noqa: RUF012  (pydantic copies mutable defaults)
+
 from datetime import date, datetime
 from pathlib import Path
 from typing import Annotated
@@ -37,7 +39,8 @@ class DataSpec(Options):
     def load(self, base_dir: str | Path = ".") -> Data:
         """Read the tables, with paths relative to ``base_dir``, reporting all problems at once."""
         settings = {name: getattr(self, name) for name in DataSpec.model_fields}
-        return Data(**(settings | self._tables(base_dir)))
+        settings |= self._tables(base_dir)
+        return Data(**settings)
 
     def files(self, base_dir: str | Path = ".") -> list[Path]:
         """Return every file that ``load`` reads."""

@@ -33,7 +33,6 @@ def sheet_from_dict(stored: Mapping[str, Any]) -> Sheet:
         stored["units"],
         tuple(stored["notes"]),
         stored["unreadable"],
-        tidy=True,
     )
 
 

@@ -1,5 +1,7 @@
 """How to read one table."""
 
+# ruff: noqa: RUF012  (pydantic copies mutable defaults)
+
 import os
 import re
 from collections.abc import Mapping

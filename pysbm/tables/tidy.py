@@ -9,8 +9,9 @@ import pandas as pd
 
 from pysbm.errors import DataError
 from pysbm.tables import cells
-from pysbm.tables.problems import Problems, counted, listed, resembles
+from pysbm.tables.problems import Problems, counted, listed, plain, resembles
 from pysbm.tables.sheet import Sheet
+from pysbm.tables.units import SITE_PROPERTIES
 
 type Parser = Callable[[pd.Series], pd.Series]
 
@@ -19,6 +20,8 @@ OBSERVATION_COLUMNS = (*LABELS, "time", "end", "top_cm", "bottom_cm", "value", "
 EVENT_COLUMNS = ("site", "series", "event", "time", "month", "day", "amount")
 DRIVER_INDEX = ("site", "series", "time", "month")
 _DATE_PARTS = ("date", "year", "month", "day", "day_of_year", "hour", "minute")
+# Left unused, these would pool treatments or discard errors.
+_SYNONYMS = {"treatment": "series", "std": "sd", "stdev": "sd", "stddev": "sd"}
 _ALIASES = {"doy": "day_of_year", "datetime": "date", "timestamp": "date"}
 
 
@@ -38,7 +41,7 @@ KINDS = {
     "observations": Kind("observations", (*OBSERVATION_COLUMNS, *_DATE_PARTS), True),
     "drivers": _DRIVERS,
     "events": _EVENTS,
-    "sites": Kind("sites", ("site",), False),
+    "sites": Kind("sites", ("site", *SITE_PROPERTIES), False),
     "spinup": _DRIVERS,
     "spinup_events": _EVENTS,
 }
@@ -49,10 +52,7 @@ def tidy(sheet: Sheet, role: str) -> list[Sheet]:
     kind = KINDS[role].name
     check = {"observations": _observations, "drivers": _drivers, "events": _events, "sites": _sites}
     is_long = kind == "drivers" and {"variable", "value"} <= set(sheet.frame)
-    return [
-        replace(check[kind](part), tidy=True)
-        for part in (_each_driver(sheet) if is_long else [sheet])
-    ]
+    return [check[kind](part) for part in (_each_driver(sheet) if is_long else [sheet])]
 
 
 def standard_name(header: str, role: str) -> str:
@@ -86,7 +86,8 @@ def with_time(frame: pd.DataFrame, date_format: str | None = None) -> pd.DataFra
                 and frame["date"].groupby(clock.array).nunique().min() > 1
             ):
                 raise DataError(
-                    "column 'time' looks like the time of day. Write it as 13:30, or map time to the date with columns."
+                    "column 'time' looks like the time of day. Write it as 13:30, "
+                    "or map time to the date with columns."
                 )
             return frame
         joined = (cells.as_text(frame["date"]) + " " + clock).str.strip()
@@ -287,7 +288,7 @@ def _refuse_misspelt(unused: list[str], absent: list[str]) -> None:
         f"column {name!r} looks like {wanted!r}. Rename it, or leave it out with select."
         for name in unused
         for wanted in absent
-        if resembles(name, wanted)
+        if resembles(name, wanted) or _SYNONYMS.get(plain(name)) == wanted
     ]
     if messages:
         raise DataError(*messages)
