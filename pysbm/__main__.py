@@ -1,0 +1,4 @@
+from pysbm.cli import main
+
+if __name__ == "__main__":
+    main()

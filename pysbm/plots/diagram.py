@@ -1,0 +1,78 @@
+"""A model's pools and fluxes, drawn from its definition."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.patches import Circle, FancyArrowPatch
+from numpy.typing import NDArray
+
+from pysbm.plots.style import GREY, INK, axes, colour, write
+
+type Point = NDArray[np.float64]
+
+_OUTSIDE = 0.5
+
+
+def flow_diagram(model: Any, *, ax: Axes | None = None) -> Axes:
+    """Draw pools as discs, with inputs (green), transfers (grey) and losses (orange) as arrows.
+
+    Parameters
+    ----------
+    model
+        A ``SoilModel``, or its ``system``.
+    """
+    flows = getattr(model, "system", model).flows()
+    ends = [pool for source, target, *_ in flows for pool in (source, target)]
+    pools = list(dict.fromkeys(pool for pool in ends if pool is not None))
+    angles = {pool: np.pi * (1 - 2 * place / len(pools)) for place, pool in enumerate(pools)}
+    ring = 1.0 if len(pools) > 1 else 0.0
+    centres = {pool: ring * _direction(angle) for pool, angle in angles.items()}
+    radius = min(0.33, 0.6 * np.sin(np.pi / max(len(pools), 2)))
+
+    ax = axes(ax, 3.6)
+    ax.set_axis_off()
+    ax.set(xlim=(-2.65, 2.65), ylim=(-2, 2), aspect="equal")
+    for pool, centre in centres.items():
+        ax.add_artist(Circle(tuple(centre), radius, fc="#f1e7d8", ec="#7a5c3e", lw=1.2))
+        size = float(np.clip(170 * radius / len(pool), 7, 12))
+        write(ax, centre[0], centre[1], pool, size=size, color=INK)
+
+    # Fluxes between the same two places share an arrow.
+    arrows: dict[tuple[str | None, str | None], list[str]] = {}
+    for source, target, name, _ in flows:
+        arrows.setdefault((source, target), []).append(name or "")
+    for (source, target), names in arrows.items():
+        if source is not None and target is not None:
+            if source != target:
+                both_ways = (target, source) in arrows
+                _transfer(ax, centres[source], centres[target], radius, both_ways)
+        elif (pool := source or target) is not None:
+            entering = source is None
+            turn = 0.6 * ((None, pool) in arrows and (pool, None) in arrows)
+            outward = _direction(angles[pool] + (-turn if entering else turn))
+            near = centres[pool] + (radius + 0.03) * outward
+            far = near + _OUTSIDE * outward
+            paint = colour(2) if entering else colour(1)
+            _arrow(ax, *((far, near) if entering else (near, far)), paint)
+            label = "input" if entering else ", ".join(dict.fromkeys(filter(None, names)))
+            x, y = far + 0.1 * outward
+            side = "center" if abs(outward[0]) < 0.5 else "left" if outward[0] > 0 else "right"
+            write(ax, x, y, label or "loss", color=paint, size=8, ha=side)
+    return ax
+
+
+def _direction(angle: float) -> Point:
+    return np.array([np.cos(angle), np.sin(angle)])
+
+
+def _transfer(ax: Axes, source: Point, target: Point, radius: float, both_ways: bool) -> None:
+    along = (target - source) / np.linalg.norm(target - source)
+    aside = 0.25 * radius * both_ways * np.array([-along[1], along[0]])
+    gap = (radius + 0.03) * along
+    _arrow(ax, source + gap + aside, target - gap + aside, GREY)
+
+
+def _arrow(ax: Axes, start: Point, end: Point, paint: str) -> None:
+    style: dict[str, Any] = {"arrowstyle": "-|>", "mutation_scale": 12, "shrinkA": 0, "shrinkB": 0}
+    ax.add_artist(FancyArrowPatch(tuple(start), tuple(end), color=paint, lw=1.2, **style))

@@ -1,0 +1,207 @@
+"""Observations and predictions through time."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+
+from pysbm import calibration
+from pysbm.errors import FitError, unknown_name
+from pysbm.plots.style import GREY, INK, axes, colour, finish, legend
+from pysbm.tables.spelling import SECONDS, time_unit_name
+
+# Beyond this many points, a bitmap is smaller and quicker than shapes.
+_CROWDED = 400
+_SHADES = {"residual": 0.1, "sites": 0.15, "parameters": 0.28}
+
+
+def fitted(
+    fit: xr.DataTree | pd.DataFrame,
+    variable: str | None = None,
+    *,
+    site: str | None = None,
+    series: str | None = None,
+    time_unit: str | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw one variable's observations at one site with the fitted curve, a colour per series.
+
+    The dark band is the 90 % interval of the curve, and the pale one that of a new measurement.
+
+    Parameters
+    ----------
+    fit
+        A fit, prior predictive draws, or rows of the table from ``pysbm.fitted``.
+    variable, site, series
+        What to draw. The first two are needed only where there is a choice.
+    time_unit
+        The unit of numeric times, for the axis. A fit knows its own.
+    """
+    if isinstance(fit, xr.DataTree):
+        table, recipe = calibration.fitted(fit), calibration.recipe_of(fit)
+        fit, time_unit = table, time_unit or recipe.data.time_unit or recipe.simulator.time_unit
+    rows = _chosen(fit, series, variable=variable, site=site)
+    middle = rows["time"] + (rows["end"].fillna(rows["time"]) - rows["time"]) / 2
+    ax = axes(ax)
+    x, _, label = _time_axis(ax, middle, time_unit)
+    rows = rows.assign(x=x)
+    entries: dict[str, Artist] = {}
+    lines = rows.groupby(["series", "top_cm", "bottom_cm"], dropna=False)
+    for position, ((name, top, bottom), own) in enumerate(lines):
+        paint = colour(position)
+        bands = ["median", "lower", "upper", "expected_lower", "expected_upper"]
+        curve = _broken_at_gaps(own.groupby("x")[bands].mean())
+        _band(ax, curve.index, curve["lower"], curve["upper"], paint, 0.13)
+        _band(ax, curve.index, curve["expected_lower"], curve["expected_upper"], paint, 0.28)
+        depth = "" if np.isnan(top) else f" {top:g}-{bottom:g} cm"
+        entries[name + depth] = _line(ax, curve.index, curve["median"], paint)
+        _points(ax, own["x"], own, paint if lines.ngroups > 1 else INK)
+    legend(ax, entries)
+    return finish(ax, label, _quantity(rows), _place(rows))
+
+
+def observed_predicted(
+    fit: xr.DataTree | pd.DataFrame, variable: str | None = None, *, ax: Axes | None = None
+) -> Axes:
+    """Draw every observation of one variable against its fitted value, over all sites.
+
+    Points outside their 90 % predictive interval are orange.
+    """
+    table = calibration.fitted(fit) if isinstance(fit, xr.DataTree) else fit
+    rows = _chosen(table, None, variable=variable)
+    inside = rows["value"].between(rows["lower"], rows["upper"])
+    ax = axes(ax)
+    for part, paint in ((rows[inside], colour(0)), (rows[~inside], colour(1))):
+        _points(ax, part["median"], part.assign(sd=np.nan), paint, len(rows))
+    centre = float(rows["value"].mean())
+    ax.axline((centre, centre), slope=1, color=GREY, lw=0.8)
+    return finish(ax, "fitted", "observed", _quantity(rows))
+
+
+def prediction(
+    predicted: xr.Dataset | pd.DataFrame,
+    variable: str | None = None,
+    *,
+    site: str | None = None,
+    series: str | None = None,
+    time_unit: str | None = None,
+    observed: pd.DataFrame | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw one predicted variable at one site: the median and 90 % bands, a colour per series.
+
+    From dark to pale, the bands hold the uncertainty of the parameters, then also the variation
+    between unseen sites and years, then also the error of a measurement.
+
+    Parameters
+    ----------
+    predicted
+        From ``pysbm.predict`` or ``pysbm.scenario_effect``, or its summary as a table.
+    observed
+        Observations, of which those that match are drawn as points.
+    """
+    table = calibration.summarise(predicted) if isinstance(predicted, xr.Dataset) else predicted
+    rows = _chosen(table, series, variable=variable, site=site)
+    ax = axes(ax)
+    x, per_unit, label = _time_axis(ax, rows["time"], time_unit)
+    entries: dict[str, Artist] = {}
+    for position, (name, own) in enumerate(rows.assign(x=x).groupby("series")):
+        levels = distinct_uncertainties(own)
+        for level in reversed(levels):
+            band = own[own["uncertainty"] == level]
+            _band(ax, band["x"], band["lower"], band["upper"], colour(position), _SHADES[level])
+        entries[name] = _line(ax, band["x"], band["median"], colour(position))
+        if observed is not None:
+            seen = observed.merge(own[["site", "series", "variable"]].head(1))
+            when = seen["end"].fillna(seen["time"])
+            paint = colour(position) if rows["series"].nunique() > 1 else INK
+            _points(ax, when / per_unit if per_unit else when, seen.assign(sd=np.nan), paint)
+    legend(ax, entries)
+    return finish(ax, label, _quantity(rows), _place(rows))
+
+
+def distinct_uncertainties(rows: pd.DataFrame) -> list[str]:
+    """Return the kinds of uncertainty in a summary, narrowest first, less any that add nothing."""
+    kinds, last = [], np.empty(0)
+    for kind in reversed(_SHADES):
+        limits = rows.loc[rows["uncertainty"] == kind, ["lower", "upper"]].to_numpy()
+        if limits.size and not np.array_equal(limits, last):
+            kinds.append(kind)
+            last = limits
+    return kinds
+
+
+def _chosen(rows: pd.DataFrame, series: str | None, **single: str | None) -> pd.DataFrame:
+    for column, wanted in {**single, "series": series}.items():
+        known = rows[column].unique().tolist()
+        if wanted is not None:
+            if str(wanted) not in known:
+                raise FitError(unknown_name(column, wanted, known))
+            rows = rows[rows[column] == str(wanted)]
+        elif column in single and len(known) > 1:
+            raise FitError(f"Choose one {column} to draw, such as {column}={known[0]!r}.")
+    return rows
+
+
+def _time_axis(ax: Axes, times: pd.Series, unit: str | None) -> tuple[pd.Series, float, str]:
+    """Return times in a readable unit, how many given units make one (0 for dates), and a label."""
+    if times.dtype.kind == "M":
+        locator = AutoDateLocator(minticks=3, maxticks=7)
+        ax.xaxis.set_major_locator(locator)
+        ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))
+        return times, 0, ""
+    if unit is None:
+        return times, 1, "time"
+    given = shown = time_unit_name(unit)
+    span = (times.max() - times.min()) * SECONDS[given]
+    for longer in ("day", "year"):
+        if SECONDS[given] < SECONDS[longer] <= span / 5:
+            shown = longer
+    per_unit = SECONDS[shown] / SECONDS[given]
+    return times / per_unit, per_unit, f"time ({shown}s)"
+
+
+def _broken_at_gaps(curve: pd.DataFrame) -> pd.DataFrame:
+    """Keep a dense record's curve from bridging a season in which nothing was fitted."""
+    if len(curve) < 60:
+        return curve
+    steps = curve.index[1:] - curve.index[:-1]
+    wide = steps > max(20 * steps.to_series().median(), (curve.index[-1] - curve.index[0]) / 40)
+    return curve.reindex(curve.index.union(curve.index[:-1][wide] + steps[wide] / 2))
+
+
+def _band(ax: Axes, x: Any, lower: Any, upper: Any, paint: str, alpha: float) -> None:
+    if len(x) == 1:
+        ax.vlines(x, lower, upper, color=paint, alpha=alpha, lw=10)
+    else:
+        ax.fill_between(x, lower, upper, fc=paint, alpha=alpha, lw=0, rasterized=len(x) > _CROWDED)
+
+
+def _line(ax: Axes, x: Any, y: Any, paint: str) -> Artist:
+    crowded = len(x) > _CROWDED
+    style = "-" if len(x) > 1 else "_"
+    return ax.plot(x, y, style, color=paint, lw=0.7 if crowded else 1.6, rasterized=crowded)[0]
+
+
+def _points(ax: Axes, x: Any, rows: pd.DataFrame, paint: str, among: int = 0) -> None:
+    count, value, sd = among or len(rows), rows["value"], rows["sd"]
+    if count <= 60 and sd.notna().any():
+        ax.vlines(x, value - sd, value + sd, color=paint, lw=0.7, alpha=0.6)
+    size, alpha = (4, 1.0) if count <= 60 else (2.8, 0.7) if count <= _CROWDED else (1.6, 0.45)
+    ax.plot(x, value, "o", ms=size, mew=0, color=paint, alpha=alpha, rasterized=count > _CROWDED)
+
+
+def _quantity(rows: pd.DataFrame) -> str:
+    units = [unit for unit in rows["unit"].dropna().unique() if unit] if "unit" in rows else []
+    if len(units) > 1:
+        raise FitError(f"These rows are in several units, {units}. Draw those of one unit.")
+    return rows["variable"].iloc[0] + "".join(f" ({unit})" for unit in units)
+
+
+def _place(rows: pd.DataFrame) -> str:
+    labels = [rows[column].iloc[0] for column in ("site", "series") if rows[column].nunique() == 1]
+    return ", ".join(filter(None, labels))

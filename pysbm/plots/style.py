@@ -1,0 +1,84 @@
+"""The look that all plots share."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+INK = "#22292f"
+GREY = "#6b747c"
+PALE = "#d5d9dc"
+# After Okabe and Ito: told apart with any colour vision.
+_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7a5c3e", "#555555")
+WIDTH = 4.8
+HEIGHT = 3.2
+TEXT_SIZE = 9
+
+
+def colour(position: int) -> str:
+    return _COLOURS[position % len(_COLOURS)]
+
+
+def literal(text: object, longest: int = 56) -> str:
+    """Shorten users' text to fit, and keep Matplotlib from reading it as mathematics."""
+    words = str(text)
+    if len(words) > longest:
+        words = words[: longest - 1] + "…"
+    return words.replace("$", r"\$")
+
+
+def axes(ax: Axes | None, height: float = HEIGHT) -> Axes:
+    """Return ``ax``, or the axes of a new pyplot figure."""
+    if ax is not None:
+        return ax
+    from matplotlib import pyplot
+
+    return pyplot.subplots(figsize=(WIDTH, height), layout="constrained")[1]
+
+
+def finish(ax: Axes, x: str = "", y: str = "", title: str = "") -> Axes:
+    """Label a chart and quieten its frame."""
+    for side in ("top", "right"):
+        ax.spines[side].set_visible(False)
+    for side in ("bottom", "left"):
+        ax.spines[side].set_color(GREY)
+    for axis in (ax.xaxis, ax.yaxis):
+        # Ticks are the dearest part of a figure to draw.
+        if isinstance(locator := axis.get_major_locator(), MaxNLocator):
+            locator.set_params(nbins=5)
+    ax.tick_params(color=GREY, labelcolor=INK, labelsize=TEXT_SIZE, length=3)
+    ax.set_xlabel(literal(x), color=INK, size=TEXT_SIZE)
+    ax.set_ylabel(literal(y, 40), color=INK, size=TEXT_SIZE)
+    entitle(ax, title)
+    return ax
+
+
+def entitle(ax: Axes, title: str) -> None:
+    # A stated height spares Matplotlib measuring all that might be in the way.
+    ax.set_title(literal(title), loc="left", y=1, color=INK, size=TEXT_SIZE + 1)
+
+
+def legend(ax: Axes, entries: Mapping[Any, Artist]) -> None:
+    """Name the entries, if there are several and few enough to have a colour each."""
+    if 1 < len(entries) <= len(_COLOURS):
+        low, high = ax.get_ylim()
+        columns = min(len(entries), 3 if max(len(str(name)) for name in entries) < 16 else 2)
+        ax.set_ylim(low, high + 0.1 * (high - low) * -(-len(entries) // columns))
+        ax.legend(
+            list(entries.values()),
+            [literal(name, 24) for name in entries],
+            loc="upper right",
+            ncols=columns,
+            frameon=False,
+            fontsize=TEXT_SIZE,
+            handlelength=1.2,
+            columnspacing=1.2,
+            borderaxespad=0,
+        )
+
+
+def write(ax: Axes, x: float, y: float, text: object, **style: Any) -> None:
+    defaults = {"size": TEXT_SIZE, "color": INK, "ha": "center", "va": "center"}
+    ax.text(x, y, literal(text, 22), **defaults | style)

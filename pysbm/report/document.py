@@ -1,0 +1,119 @@
+"""The page: what compares the models, and each model's account, put into the template."""
+
+import re
+from collections.abc import Mapping, Sequence
+
+import pandas as pd
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from pysbm import plots
+from pysbm.comparison import verdict
+from pysbm.plots.scores import swept_columns
+from pysbm.report.accounts import Account, Block
+from pysbm.report.parts import Grid, decimals, interval, picture
+
+_AT_MEAN = "_at_posterior_mean"
+_MOST_SWEEP_PICTURES = 12
+
+
+def page(
+    title: str,
+    description: str,
+    accounts: Sequence[Account],
+    tables: Mapping[str, pd.DataFrame],
+    notes: Sequence[str] = (),
+) -> str:
+    """Return the report as HTML that needs no other file and no network, and runs no script.
+
+    Parameters
+    ----------
+    tables
+        Those of the results folder, by name. Sections without a table are left out.
+    notes
+        What was assumed, dropped or filled in the data.
+    """
+    environment = Environment(
+        loader=PackageLoader("pysbm.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    makers = {"comparison": _comparison, "quantities": _quantities, "sweep": _sweep}
+    return environment.get_template("report.html").render(
+        title=title,
+        description=description,
+        accounts=accounts,
+        notes=notes,
+        tables=list(tables),
+        shared={name: make(tables[name]) for name, make in makers.items() if name in tables},
+    )
+
+
+def _comparison(table: pd.DataFrame) -> Block:
+    ranked = len(table) > 1 and table["dse"].notna().all()
+    scores = {
+        "Model": table.index,
+        "elpd": decimals(table["elpd"], 1) + " ± " + decimals(table["se"], 1),
+        "Behind the best": decimals(-table["elpd_diff"], 1) + " ± " + decimals(table["dse"], 1),
+        "Weight": decimals(table["weight"], 2),
+    }
+    scores["Behind the best"] = scores["Behind the best"].where(table["dse"] > 0, "")
+    if not ranked:
+        del scores["Weight"]
+    height = 1.1 + 0.35 * len(table)
+    gaps = [picture("Gaps in score", plots.comparison, table, height=height)] if ranked else []
+    sentences = re.split(r"(?<=\.) ", verdict(table), maxsplit=1)
+    return Block(gaps, sentences, Grid.of(pd.DataFrame(scores | _scores(table))))
+
+
+def _scores(table: pd.DataFrame) -> dict[str, pd.Series]:
+    return {
+        "LOO": decimals(table["looic"], 2),
+        "WAIC": decimals(table["waic"], 2),
+        "LPML": decimals(table["lpml"], 2),
+        "R²": decimals(table["r2"], 2),
+        "Converged": table["converged"],
+    }
+
+
+def _quantities(table: pd.DataFrame) -> Block:
+    shown = {
+        "Quantity": table["quantity"],
+        "Model": table["model"],
+        "Definition": table["output"],
+        "Unit": table["unit"],
+        "Time": table["time"],
+        "At the mean parameters": table["at_posterior_mean"],
+        "Median": table["median"],
+        "90 % interval": interval(table["lower"], table["upper"]),
+    }
+    failed = table["failed_draws"].max()
+    remarks = [f"Up to {failed:,} draws could not be solved, and are left out."] if failed else []
+    return Block([], remarks, Grid.of(pd.DataFrame(shown), 4))
+
+
+def _sweep(table: pd.DataFrame) -> Block:
+    swept = swept_columns(table)
+    quantities = {name.removesuffix(_AT_MEAN): name for name in table if name.endswith(_AT_MEAN)}
+    labels = {"looic": "LOO (lower is better)"} | {name: q for q, name in quantities.items()}
+    pairs = [(x, y) for y in labels for x in swept if table[x].nunique() > 1]
+    pictures = [
+        picture(f"{labels[y]} against {x}", plots.sweep, table, x, y, label=labels[y])
+        for x, y in pairs[:_MOST_SWEEP_PICTURES]
+    ]
+    shown = pd.concat(
+        [
+            table["model"].rename("Model"),
+            table[swept].map(lambda value: f"{value:.10g}", na_action="ignore"),
+            pd.DataFrame(_scores(table)),
+            table["divergences"].rename("Divergences"),
+            decimals(table["max_rhat"], 3).rename("R-hat"),
+            pd.DataFrame({label: table[name] for label, name in quantities.items()}),
+        ],
+        axis=1,
+    )
+    remark = f"All {len(table):,} fits converged."
+    if unsound := int((~table["converged"]).sum()):
+        remark = f"Of {len(table):,} fits, {unsound:,} did not converge: do not rely on those."
+    return Block(pictures, [remark], Grid.of(shown, most=100))

@@ -1,0 +1,132 @@
+"""What a model was given, read from its recipe, so that it is what the model really saw."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from pysbm.calibration.plan import Plan
+from pysbm.calibration.recipe import Recipe
+from pysbm.report.parts import Grid, readable
+from pysbm.tables.problems import counted
+
+_STARTS = {
+    "given": "From given pools",
+    "steady": "At rest under the mean of the {} drivers",
+    "periodic": "In a repeating cycle under the {} drivers",
+    "spinup": "After a spin-up under the {} drivers",
+}
+_KINDS = {
+    "instant": "at an instant",
+    "mean": "as a mean over each interval",
+    "total": "as a total over each interval",
+    "cumulative": "as the increments of a cumulative series",
+}
+
+
+@dataclass(frozen=True)
+class Given:
+    facts: list[tuple[str, str]]
+    drivers: Grid
+    fixed: Grid
+
+
+def given(recipe: Recipe) -> Given:
+    plan = recipe.plan
+    constants = plan.parameters.prior.constants
+    declared = [plan.declared.get(name) for name in constants]
+    fixed = pd.DataFrame(
+        {
+            "Fixed value": list(constants),
+            "Meaning": [each and each.description for each in declared],
+            "Set by": [_setter(name, recipe) for name in constants],
+            "Unit": [each and each.unit for each in declared],
+            "Value": [f"{value:.10g}" for value in constants.values()],
+        }
+    )
+    drivers = pd.DataFrame(
+        _drivers(plan), columns=["Driver", "In the tables", "In the model", "Values"]
+    )
+    return Given(list(_facts(recipe)), Grid.of(drivers, 3), Grid.of(fixed, 4, most=200))
+
+
+def _setter(name: str, recipe: Recipe) -> str:
+    return "model" if name in recipe.simulator.parameters and name not in recipe.fixed else "study"
+
+
+def _facts(recipe: Recipe) -> Iterator[tuple[str, str]]:
+    plan, simulator = recipe.plan, recipe.simulator
+    sites = counted(plan.rows["site"].nunique(), "site")
+    yield "Runs", f"{counted(len(plan.forcings.runs), 'simulation')} at {sites}."
+    pace = "continuous" if simulator.step is None else f"steps of {simulator.step:g}"
+    tables = "dates" if plan.clock.dated else f"{plan.data.time_unit or simulator.time_unit}s"
+    yield "Time", f"In {simulator.time_unit}s, {pace}. The tables give {tables}."
+    yield "Start", _start(plan)
+    for variable, rows in plan.slices.items():
+        yield (
+            variable,
+            f"{_measured(plan, variable, rows.stop - rows.start)} {_errors(plan, variable)}",
+        )
+    for name, how in plan.variations.items():
+        causes = [*(":".join(term) for term in how.terms), *how.covariates]
+        yield name, f"Varies with {' and '.join(causes)}."
+    if plan.local:
+        yield "From the tables", f"{', '.join(plan.local)}."
+    solver = simulator.to_dict().get("solver", {})
+    settings = (f"{key} {value}" for key, value in solver.items() if value is not None)
+    yield "Solver", f"{', '.join(settings).removeprefix('method ')}."
+
+
+def _start(plan: Plan) -> str:
+    start = plan.start.start
+    words = _STARTS[start.method].format("spin-up" if plan.data.has_spinup else "run's own")
+    words += f", repeated {start.cycles:,} times" * (start.method == "spinup")
+    words += f", of the series {plan.reference}" * bool(plan.reference)
+    words += f", with inputs scaled to the measured {start.stock}" * bool(start.stock)
+    if used := len({identity for rows in plan.used.values() for identity in rows.index}):
+        words += f". Not scored, as they set the start: {counted(used, 'observation')}"
+    return f"{words}."
+
+
+def _measured(plan: Plan, variable: str, count: int) -> str:
+    measurement = plan.measurements[variable]
+    words = f"{counted(count, 'observation')} of {measurement.expression}"
+    words += f" ({measurement.unit} in the model)" * bool(measurement.unit)
+    words += f" {_KINDS[measurement.kind]}"
+    if measurement.control is not None:
+        relation = "divided by" if measurement.contrast == "ratio" else "less"
+        words += f", {relation} that of the series {measurement.control}"
+    return f"{words}."
+
+
+def _errors(plan: Plan, variable: str) -> str:
+    errors = plan.errors[variable]
+    sizes = {
+        "the sd column": errors.known.any(),
+        "an unknown sd": errors.unknown.any(),
+        "an sd in proportion to the value": errors.proportional,
+        f"an {errors.replicate_effects} for each replicate".replace("an f", "a f"): (
+            errors.replicate_effects
+        ),
+    }
+    size = " and ".join(words for words, applies in sizes.items() if applies)
+    order = "autocorrelated" if errors.correlated else "independent"
+    return f"Errors are {order} and {type(errors.family).__name__}, with {size}."
+
+
+def _drivers(plan: Plan) -> Iterator[tuple[str, str, str | None, str]]:
+    runs, units = list(plan.forcings.runs.values()), plan.data.units
+    for name, need in plan.simulator.drivers.items():
+        values = [run.drivers[name].ravel() for run in runs if name in run.drivers]
+        if values:
+            low, high = (f"{f(np.concatenate(values)):.6g}" for f in (np.min, np.max))
+            span = low if low == high else f"{low} to {high}"
+            is_default = need.default is not None and span == f"{need.default:.6g}"
+            yield name, units.get(name, "no unit"), need.unit, span + " (default)" * is_default
+    for name, need in plan.simulator.events.items():
+        amounts = np.concatenate(
+            [run.events[name][1] for run in runs if name in run.events] or [[]]
+        )
+        total = f"{counted(len(amounts), 'event')}, {readable(amounts.sum())} in all"
+        yield name, units.get(name, "no unit"), need.unit, total

@@ -1,0 +1,105 @@
+"""The pieces that a page is made of: pictures, tables and numbers for reading."""
+
+import base64
+import io
+import math
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import matplotlib
+import pandas as pd
+from matplotlib.figure import Figure
+
+from pysbm.plots.style import HEIGHT, WIDTH
+
+MOST_ROWS = 40
+# Text stays text, which is quick, and lets the browser find a font for any script.
+_SVG: dict[Any, Any] = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "pysbm",
+    "font.family": "sans-serif",
+    "font.sans-serif": ["DejaVu Sans"],
+    "axes.formatter.limits": (-4, 5),
+    "text.usetex": False,
+}
+_BROWSER_FONTS = b"system-ui, 'Segoe UI', Helvetica, Arial"
+
+
+@dataclass(frozen=True)
+class Picture:
+    """An SVG image as a data address, so that nothing in it can act on the page."""
+
+    source: str
+    description: str
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A table as text. Its first ``labels`` columns name the rows, and the others are numbers."""
+
+    headers: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    labels: int = 1
+    omitted: int = 0
+
+    @classmethod
+    def of(cls, table: pd.DataFrame, labels: int = 1, most: int = MOST_ROWS) -> "Grid":
+        """Show the first rows of a table, leaving out columns that are empty."""
+        text = table.head(most).astype(object).map(readable)
+        filled = (text != "").any().to_numpy()
+        text = text.loc[:, filled]
+        rows = text.to_numpy().tolist()
+        return cls(list(text), rows, int(filled[:labels].sum()), len(table) - len(rows))
+
+
+def picture(
+    description: str,
+    draw: Callable[..., Any],
+    *arguments: Any,
+    height: float = HEIGHT,
+    framed: bool = True,
+    **options: Any,
+) -> Picture:
+    """Draw one of ``pysbm.plots``. Margins are fixed, since fitting them means drawing twice."""
+    left, bottom, right, top = (0.8, 0.52, 0.14, 0.3) if framed else (0, 0, 0, 0)
+    box = (left / WIDTH, bottom / height, 1 - (left + right) / WIDTH, 1 - (bottom + top) / height)
+    buffer = io.BytesIO()
+    with matplotlib.rc_context(_SVG), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure = Figure(figsize=(WIDTH, height), layout="none")
+        draw(*arguments, ax=figure.add_axes(box), **options)
+        figure.savefig(buffer, format="svg", dpi=160, metadata={"Date": None, "Creator": None})
+    svg = buffer.getvalue().replace(b"'DejaVu Sans'", _BROWSER_FONTS)
+    return Picture(f"data:image/svg+xml;base64,{base64.b64encode(svg).decode()}", description)
+
+
+def readable(value: Any) -> str:
+    """Word a cell: three figures for a number, or all those before its point."""
+    if pd.isna(value):
+        return ""
+    if isinstance(value, pd.Timestamp):
+        return str(value).removesuffix(" 00:00:00")
+    if pd.api.types.is_bool(value):
+        return "yes" if value else "no"
+    if not pd.api.types.is_number(value):
+        return str(value)
+    whole = math.isfinite(value) and 1000 <= abs(value) < 1e9
+    return (f"{value:,.0f}" if whole else f"{value:.3g}").replace("-", "−")
+
+
+def decimals(values: pd.Series, places: int) -> pd.Series:
+    return values.map(lambda x: "" if pd.isna(x) else f"{x:z,.{places}f}".replace("-", "−"))
+
+
+def interval(lower: pd.Series, upper: pd.Series) -> list[str]:
+    pairs = zip(lower, upper, strict=True)
+    return ["" if pd.isna(low) else f"{readable(low)} to {readable(high)}" for low, high in pairs]
+
+
+def spread_over[T](items: Sequence[T], most: int) -> list[T]:
+    """Return at most ``most`` items, evenly spaced from the first to the last."""
+    if len(items) <= most:
+        return list(items)
+    return [items[round(place * (len(items) - 1) / max(most - 1, 1))] for place in range(most)]

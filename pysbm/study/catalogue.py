@@ -1,0 +1,50 @@
+"""The model that a study names: built in, or defined in a Python file."""
+
+import runpy
+import sys
+import traceback
+from pathlib import Path
+
+from pysbm.errors import ModelError, StudyError, unknown_name
+from pysbm.models import named
+from pysbm.soil_model import SoilModel
+
+
+def find_model(reference: str, folder: Path = Path()) -> SoilModel:
+    """Return the built-in model of this name, or the one that ``file.py:name`` defines.
+
+    The file is run as Python. Its only model need not be named.
+    """
+    file, _, name = (reference, "", "") if reference.endswith(".py") else reference.rpartition(":")
+    if not file.endswith(".py"):
+        try:
+            return named(reference)
+        except ModelError as error:
+            raise StudyError(f'{error} For your own, write model = "file.py:name".') from None
+    path = folder / Path(file).expanduser()
+    models = _defined_in(path)
+    if name in models:
+        return models[name]
+    if not name and len(set(models.values())) == 1:
+        return next(iter(models.values()))
+    if not models:
+        raise StudyError(f"{path} defines no SoilModel at its top level.")
+    if name:
+        raise StudyError(f"{path}: {unknown_name('model', name, models)}")
+    raise StudyError(f"Name one of the models in {path}, as in {file}:{next(iter(models))}.")
+
+
+def _defined_in(path: Path) -> dict[str, SoilModel]:
+    if not path.is_file():
+        raise StudyError(f"There is no file {path}.")
+    # As for a script, the file can import its neighbours.
+    sys.path.insert(0, neighbours := str(path.absolute().parent))
+    try:
+        names = runpy.run_path(str(path))
+    except (Exception, SystemExit) as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [f", line {frame.lineno}" for frame in frames if Path(frame.filename) == path]
+        raise StudyError(f"{path}{''.join(lines[-1:])}: {type(error).__name__}: {error}") from error
+    finally:
+        sys.path.remove(neighbours)
+    return {name: value for name, value in names.items() if isinstance(value, SoilModel)}

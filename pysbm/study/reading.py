@@ -1,0 +1,296 @@
+"""From a study file to checked recipes. Nothing here compiles or samples."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import product
+from math import prod
+from pathlib import Path
+from typing import Any
+
+from pysbm import datasets
+from pysbm.calibration.problems import Problems
+from pysbm.calibration.recipe import Recipe
+from pysbm.calibration.simulator import Simulator
+from pysbm.errors import PysbmError, StudyError, unknown_name
+from pysbm.study.catalogue import find_model
+from pysbm.study.locations import locate, name_of
+from pysbm.study.outlook import Outlook
+from pysbm.study.spec import ModelSpec, Outline, Sampling, keys_of, parsed, read_toml
+from pysbm.tables import Data, DataSpec
+
+MAX_SWEEP = 1000
+_FEWEST_DRAWS = 25
+# Labels become file names.
+_LABEL = re.compile(r"\w[\w.+ -]{0,79}(?<![. ])")
+# What parameters are called that the tables and settings add to a model's own.
+_ADDED = re.compile(r"(sigma|rho|nu|initial|share|root)(_|$)")
+
+type Setting = dict[str, float]
+
+
+@dataclass(frozen=True)
+class Study:
+    """A study that has passed every check.
+
+    Attributes
+    ----------
+    recipes
+        Per label, the model with its settings and the data.
+    sweep
+        Per label, the fixed values of each setting of the sweep.
+    assumptions
+        What was taken for granted because the file does not say.
+    """
+
+    name: str
+    title: str
+    description: str
+    data: Data
+    recipes: Mapping[str, Recipe]
+    sampling: Sampling
+    sweep: Mapping[str, list[Setting]]
+    outlook: Outlook
+    assumptions: tuple[str, ...] = ()
+
+
+def read(
+    study: str | Path,
+    *,
+    fixed: Mapping[str, float] | None = None,
+    draws: int | None = None,
+    seed: int | None = None,
+) -> Study:
+    """Read and check a study, raising all its problems together as one ``StudyError``.
+
+    Parameters
+    ----------
+    study
+        A TOML file, a folder with a ``study.toml``, or the name of a bundled study.
+    fixed
+        Values to fix: ``"S0"`` in every model that has it, ``"awb.S0"`` in one.
+    draws, seed
+        In place of the file's.
+    """
+    path, problems = locate(study), Problems()
+    folder = path.absolute().parent
+    outline, data_keys = read_outline(path, problems)
+    name = name_of(path) if outline.name is None else outline.name
+    if outline.name is not None and not _LABEL.fullmatch(name):
+        problems.add(f"name becomes a folder's, so {name!r} will not do. Put it under title.")
+    chosen = {
+        key: value for key, value in {"draws": draws, "seed": seed}.items() if value is not None
+    }
+    sampling = parsed(Sampling, outline.sampling | chosen, "sampling", problems) or Sampling()
+    if sampling.draws and sampling.draws * sampling.chains < _FEWEST_DRAWS:
+        problems.add(f"sampling: scores need {_FEWEST_DRAWS} draws or more over all chains.")
+    outlook = Outlook.read(outline, folder, problems)
+    data, assumptions = _read_data(data_keys, path, problems)
+    models = _read_models(outline, folder, problems)
+
+    recipes = {}
+    for label, (simulator, spec) in models.items():
+        with problems.noted(f"models.{label}"):
+            if data is None:
+                _check_names_without_data(simulator, spec, str(data_keys.get("streams")))
+            else:
+                settings = spec.model_dump(exclude={"model", "variant", "solver"})
+                recipes[label] = Recipe(simulator, data, **settings)
+    complete = len(recipes) == len(outline.models)
+    recipes = _with_overrides(recipes, fixed or {}, complete, problems)
+    sound = _check_models(recipes, outlook, problems)
+    sweep = _read_sweep(outline.sweep, sound, complete and len(sound) == len(recipes), problems)
+    _raise(problems)
+    assert data is not None
+    title = outline.title or name
+    return Study(
+        name, title, outline.description, data, recipes, sampling, sweep, outlook, assumptions
+    )
+
+
+def read_outline(path: Path, problems: Problems) -> tuple[Outline, dict[str, Any]]:
+    """Split a study file into its outline and its data keys."""
+    given, own, data = read_toml(path), keys_of(Outline), keys_of(DataSpec)
+    valid = {}
+    for key, value in given.items():
+        if key in own:
+            with problems.noted():
+                valid[key] = getattr(Outline.parse({key: value}, path.name), key)
+        elif key not in data:
+            problems.add(f"{path.name}: {unknown_name('key', key, [*data, *own])}")
+    return Outline.model_construct(**valid), {key: given[key] for key in given if key in data}
+
+
+def with_fixed(recipe: Recipe, values: Mapping[str, float]) -> Recipe:
+    """Return the recipe with these parameters fixed, whatever priors or hierarchy they had."""
+    if not values:
+        return recipe
+    return recipe.replace(
+        fixed={**recipe.fixed, **values},
+        priors={name: prior for name, prior in recipe.priors.items() if name not in values},
+        vary={name: how for name, how in recipe.vary.items() if name not in values},
+    )
+
+
+def _raise(problems: Problems) -> None:
+    try:
+        problems.raise_all()
+    except PysbmError as error:
+        raise StudyError(*dict.fromkeys(error.problems)) from None
+
+
+def _read_data(
+    keys: dict[str, Any], path: Path, problems: Problems
+) -> tuple[Data | None, tuple[str, ...]]:
+    if not keys.get("observations"):
+        problems.add(f'{path.name} needs observations, as in observations = "table.csv".')
+        return None, ()
+    with problems.noted():
+        data = DataSpec.parse(keys, path.name).load(path.absolute().parent)
+        bare = keys.keys() <= {"observations", "time_unit"}
+        if bare and list(data.streams) == ["response_ratio"]:
+            return _in_warming_experiment(data)
+        return data, ()
+    return None, ()
+
+
+def _in_warming_experiment(data: Data) -> tuple[Data, tuple[str, ...]]:
+    """Response ratios with nothing else said belong to the experiment of the bundled study."""
+    rows = data.observations.reset_index(drop=True)
+    if rows["series"].nunique() > 1:
+        raise StudyError(
+            "Response ratios of several series need drivers and a stream of their own."
+        )
+    unit = data.time_unit or "hour"
+    assumption = (
+        "The study gives response ratios but no drivers, so the experiment is taken to be that of"
+        " the bundled warming study: a soil at rest at 283.15 K and 3 K warmer from time 0, with"
+        f" times in {unit}s and one unknown normal error. To describe another, start from"
+        " `pysbm new warming DIR`."
+    )
+    notes = (assumption, *data.notes)
+    return datasets.warming().replace(
+        observations=rows.assign(series="warmed"), time_unit=unit
+    ), notes
+
+
+def _read_models(
+    outline: Outline, folder: Path, problems: Problems
+) -> dict[str, tuple[Simulator, ModelSpec]]:
+    if not outline.models:
+        problems.add("The study has no model. Add a table such as [models.con].")
+    if len({label.casefold() for label in outline.models}) < len(outline.models):
+        problems.add("models: labels become file names, so they must differ by more than case.")
+    models = {}
+    for label, given in outline.models.items():
+        if not _LABEL.fullmatch(label):
+            problems.add(f"models: {label!r} becomes a file name. Use letters, digits, _ and -.")
+        elif spec := parsed(ModelSpec, given, f"models.{label}", problems):
+            with problems.noted(f"models.{label}"):
+                model = find_model(spec.model or label, folder)
+                model = model.variant(**spec.variant) if spec.variant else model
+                models[label] = (model.simulator(spec.solver), spec)
+    return models
+
+
+def _check_names_without_data(simulator: Simulator, spec: ModelSpec, streams: str) -> None:
+    """Find the misspelt parameters that can be told even though the tables are unreadable."""
+    unknown = [
+        unknown_name("parameter", name, simulator.parameters)
+        for name in {**spec.fixed, **spec.priors, **spec.vary}
+        if name not in simulator.parameters
+        and not (_ADDED.match(name) or name in streams)
+        and not any(name.startswith(f"{varying}_") for varying in spec.vary)
+    ]
+    if unknown:
+        raise StudyError(*unknown)
+
+
+def _parameter_names(recipe: Recipe) -> list[str]:
+    """Return what can be fixed: the model's parameters, and those of its errors and its start."""
+    own = [*recipe.simulator.parameters, *recipe.fixed, *recipe.priors]
+    try:
+        parameters = recipe.plan.parameters
+    except PysbmError:  # Reported with the model, unless the value being set mends it.
+        return own
+    return [*dict.fromkeys([*own, *recipe.plan.declared, *parameters.sampled])]
+
+
+def _with_overrides(
+    recipes: dict[str, Recipe], fixed: Mapping[str, float], complete: bool, problems: Problems
+) -> dict[str, Recipe]:
+    values: dict[str, Setting] = {label: {} for label in recipes}
+    # Those for one model come last, and so win.
+    for key in sorted(fixed, key=lambda key: "." in key):
+        label, _, name = key.rpartition(".")
+        meant = [each for each in recipes if label in ("", each)]
+        found = [
+            each
+            for each in meant
+            if name in recipes[each].simulator.parameters or name in _parameter_names(recipes[each])
+        ]
+        for each in found:
+            values[each][name] = fixed[key]
+        if complete and not meant:
+            problems.add(f"--set {key}: {unknown_name('model', label, recipes)}")
+        elif complete and not found:
+            known = dict.fromkeys(n for each in meant for n in _parameter_names(recipes[each]))
+            problems.add(f"--set {key}: {unknown_name('parameter', name, known)}")
+    return {label: with_fixed(recipe, values[label]) for label, recipe in recipes.items()}
+
+
+def _check_models(
+    recipes: dict[str, Recipe], outlook: Outlook, problems: Problems
+) -> dict[str, Recipe]:
+    """Note what is wrong with each model and between them, and return those that are sound."""
+    sound = {}
+    for label, recipe in recipes.items():
+        with problems.noted(f"models.{label}"):
+            if not recipe.build().free_RVs:
+                raise StudyError("Every parameter is fixed. Give at least one a prior.")
+            sound[label] = recipe
+            outlook.check(recipe.plan)
+    plans = {label: recipe.plan for label, recipe in sound.items()}
+    units = {p.clock.time_unit for p in plans.values() if not (p.clock.dated or p.data.time_unit)}
+    if len(units) > 1:
+        problems.add(
+            f"The models count time in {' and '.join(sorted(units))}, and would read the same"
+            " numbers differently. Give the tables' time_unit."
+        )
+    if len({frozenset(plan.rows.index) for plan in plans.values()}) > 1:
+        counts = ", ".join(f"{label} {len(plan.rows)}" for label, plan in plans.items())
+        problems.add(
+            f"The models would be scored on different observations ({counts}), since one that"
+            " sets a start is not scored. Start them all from the same ones."
+        )
+    return sound
+
+
+def _read_sweep(
+    grids: list[dict[str, list[float]]],
+    recipes: dict[str, Recipe],
+    complete: bool,
+    problems: Problems,
+) -> dict[str, list[Setting]]:
+    """Return each model's distinct settings, with its own fixed value where a grid gives none."""
+    if (size := sum(prod(map(len, grid.values())) for grid in grids)) > MAX_SWEEP:
+        problems.add(f"sweep: that makes {size:,} settings, and the limit is {MAX_SWEEP:,}.")
+        return {}
+    swept = dict.fromkeys(name for grid in grids for name in grid)
+    known = {label: _parameter_names(recipe) for label, recipe in recipes.items()}
+    anywhere = dict.fromkeys(name for names in known.values() for name in names)
+    for name in (name for name in swept if complete and name not in anywhere):
+        problems.add(f"sweep: {unknown_name('parameter', name, anywhere)}")
+    points = [dict(zip(g, row, strict=True)) for g in grids for row in product(*g.values())]
+    sweep = {}
+    for label, recipe in recipes.items() if grids else ():
+        own = recipe.plan.parameters.prior.constants
+        settings = (
+            {n: both[n] for n in swept if n in known[label] and n in both}
+            for both in ({**own, **point} for point in points)
+        )
+        sweep[label] = [*{tuple(setting.items()): setting for setting in settings}.values()]
+        for setting in sweep[label]:
+            with problems.noted(f"sweep of {label}"):
+                _ = with_fixed(recipe, setting).plan
+    return sweep

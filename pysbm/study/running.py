@@ -1,0 +1,214 @@
+"""A checked study in, a results folder out."""
+
+import hashlib
+import json
+import sys
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+import xarray as xr
+
+from pysbm import report
+from pysbm.calibration.recipe import Recipe
+from pysbm.calibration.results import fitted
+from pysbm.calibration.sampling import fit as sample
+from pysbm.calibration.storage import library_versions, load, save
+from pysbm.comparison import compare, score, verdict
+from pysbm.diagnostics import FitWarning, diagnose, parameter_table
+from pysbm.errors import FitError, PysbmError
+from pysbm.parallel import run_all
+from pysbm.study.folder import EARLIER, Folder
+from pysbm.study.outlook import Outlook, stacked
+from pysbm.study.reading import Setting, Study, with_fixed
+from pysbm.study.spec import Sampling
+from pysbm.tables import write_csv
+
+REPORT = "report.html"
+_RANKING = ["rank", "weight", "elpd_diff", "dse"]
+
+type Log = Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class Results:
+    """Where a study's results are, and its tables by the names of their CSV files."""
+
+    folder: Path
+    tables: Mapping[str, pd.DataFrame]
+
+
+def run(
+    study: Study, out: str | Path | None = None, *, workers: int | None = None, log: Log = print
+) -> Results:
+    """Fit a study's models side by side, and write its results folder.
+
+    A finished fit in the folder is reused if, and only if, its inputs are unchanged.
+
+    Parameters
+    ----------
+    study
+        From ``read``.
+    out
+        The folder; by default ``results/<name of the study>``.
+    workers
+        The most fits to make at once; by default one per core.
+    log
+        Takes each line of progress.
+    """
+    folder = Folder(Path("results", study.name) if out is None else Path(out).expanduser())
+    shared = (folder, study.sampling, study.outlook)
+    alone = len(study.recipes) == 1 and log is print and sys.stderr.isatty()
+    main = [Task(*shared, label, recipe, None, alone) for label, recipe in study.recipes.items()]
+    swept = [
+        Task(*shared, label, study.recipes[label], setting)
+        for label, settings in study.sweep.items()
+        for setting in settings
+    ]
+    inputs = {task.file: task.inputs() for task in main + swept}
+    names = [*inputs, REPORT, *(f"{name}.csv" for name in _table_names(study))]
+    with Folder.locked(folder.path, names):
+        if moved := folder.clear(keep=[f for f, key in inputs.items() if folder.holds(f, key)]):
+            log(f"Moved {len(moved)} outdated or edited file(s) to {folder.path / EARLIER}.")
+        # The sweep waits for the main fits, so that it finds each model compiled.
+        outcomes, points = (_run_tasks(tasks, workers, log) for tasks in (main, swept))
+        with warnings.catch_warnings(action="ignore", category=FitWarning):
+            tables = {"comparison": compare({o.task.label: o.fit for o in outcomes})}
+        for name in outcomes[0].tables:
+            tables[name] = stacked({o.task.label: o.tables[name] for o in outcomes}, "model")
+        if points:
+            tables["sweep"] = _sweep_table(points)
+        page = report.page(
+            study.title,
+            study.description,
+            [outcome.account for outcome in outcomes if outcome.account],
+            tables,
+            notes=[*study.assumptions, *study.data.notes],
+        )
+        write_results(folder, tables, page)
+    log(verdict(tables["comparison"]))
+    return Results(folder.path, tables)
+
+
+def write_results(folder: Folder, tables: Mapping[str, pd.DataFrame], page: str) -> None:
+    """Write the report last, so that it is there only if everything else is."""
+    for name, table in tables.items():
+        with folder.writing(f"{name}.csv") as path:
+            write_csv(table, path)
+    with folder.writing(REPORT) as path:
+        path.write_text(page, encoding="utf-8")
+
+
+@dataclass(frozen=True)
+class Task:
+    """One fit: a model as the study gives it, or at one ``setting`` of the sweep."""
+
+    folder: Folder
+    sampling: Sampling
+    outlook: Outlook
+    label: str
+    base: Recipe
+    setting: Setting | None
+    progressbar: bool = False
+
+    @property
+    def changes(self) -> Setting:
+        own = self.base.plan.parameters.prior.constants
+        return {name: v for name, v in (self.setting or {}).items() if own.get(name) != v}
+
+    @property
+    def file(self) -> str:
+        return f"sweep/{self}.nc" if self.changes else f"{self.label}.nc"
+
+    def __str__(self) -> str:
+        values = (f"{name}={value!r}".removesuffix(".0") for name, value in self.changes.items())
+        return " ".join([self.label, *values])
+
+    def inputs(self) -> str:
+        """Return a digest of all that decides the draws."""
+        recipe = with_fixed(self.base, self.changes).to_json()
+        parts = [recipe, self.sampling.arguments(), library_versions()]
+        return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
+
+    def fit(self) -> tuple[xr.DataTree, bool]:
+        """Return the scored fit, saved, and whether it was there already."""
+        inputs = self.inputs()
+        if self.folder.holds(self.file, inputs):
+            return load(self.folder.path / self.file), True
+        model = with_fixed(self.base, self.changes).build()
+        fit = sample(model, **self.sampling.arguments(), progressbar=self.progressbar)
+        score(fit, model)
+        with self.folder.writing(self.file, inputs) as path:
+            save(fit, path)
+        return fit, False
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What comes of a task. A sweep's fits stay on disk, and have no part of the report."""
+
+    task: Task
+    tables: Mapping[str, pd.DataFrame]
+    fit: xr.DataTree | None = None
+    account: report.Account | None = None
+
+
+def _run_tasks(tasks: Sequence[Task], workers: int | None, log: Log) -> list[Outcome]:
+    """Return the outcomes in order. One failure does not keep the other fits from being saved."""
+    done, failures = {}, []
+    for place, message, parts in run_all(_work, list(enumerate(tasks)), workers):
+        if parts is None:
+            failures.append(f"{tasks[place]}: {message}")
+        else:
+            log(f"{tasks[place]}: {message}")
+            done[place] = Outcome(tasks[place], *parts)
+    if failures:
+        raise FitError(*failures)
+    return [done[place] for place in sorted(done)]
+
+
+def _work(numbered: tuple[int, Task]) -> tuple[int, str, tuple | None]:
+    place, task = numbered
+    # What these warnings say is in the log, the tables and the report.
+    with warnings.catch_warnings(action="ignore", category=FitWarning):
+        try:
+            fit, reused = task.fit()
+            parts = _main_parts(task, fit) if task.setting is None else _sweep_parts(task, fit)
+        except PysbmError as error:
+            return place, str(error), None
+    return place, "Reused the finished fit. " * reused + str(diagnose(fit)), parts
+
+
+def _main_parts(task: Task, fit: xr.DataTree) -> tuple:
+    tables = {"fitted": fitted(fit).reset_index(), "parameters": parameter_table(fit)}
+    tables |= task.outlook.tables(fit, task.sampling.seed)
+    return tables, fit, report.account(task.label, fit, tables)
+
+
+def _sweep_parts(task: Task, fit: xr.DataTree) -> tuple:
+    row = compare({task.label: fit}).drop(columns=_RANKING).reset_index(drop=True)
+    posterior = fit["posterior"].to_dataset()
+    values = {"draws": posterior.sizes["chain"] * posterior.sizes["draw"]}
+    if task.outlook.quantities:
+        quantities = task.outlook.quantity_table(fit, task.sampling.seed).set_index("quantity")
+        summaries = quantities[["at_posterior_mean", "median", "lower", "upper"]].stack()
+        values |= {"_".join(key): value for key, value in summaries.items()}
+    values |= {f"{name}_mean": float(v.mean()) for name, v in posterior.items() if v.ndim == 2}
+    return ({"sweep": row.join(pd.DataFrame([values]))},)
+
+
+def _sweep_table(points: Sequence[Outcome]) -> pd.DataFrame:
+    scores = pd.concat([point.tables["sweep"] for point in points], ignore_index=True)
+    settings = pd.DataFrame([point.task.setting for point in points], index=scores.index)
+    # A rate called r2 must not be taken for the score.
+    settings = settings.rename(columns=lambda n: f"fixed_{n}" if n in {*scores, "model"} else n)
+    settings.insert(0, "model", [point.task.label for point in points])
+    return settings.join(scores)
+
+
+def _table_names(study: Study) -> Iterator[str]:
+    yield from ("comparison", "fitted", "parameters", *study.outlook.names)
+    if study.sweep:
+        yield "sweep"

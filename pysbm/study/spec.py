@@ -1,0 +1,166 @@
+"""What a study file can say, besides the data keys of ``pysbm.tables.DataSpec``."""
+# ruff: noqa: RUF012
+
+import tomllib
+from collections.abc import Mapping
+from datetime import date, datetime
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, StrictInt
+
+from pysbm.calibration.problems import Problems
+from pysbm.errors import StudyError, unknown_name
+from pysbm.tables.options import Options
+from pysbm.tables.spec import Tables
+from pysbm.tables.table import Several
+
+MAX_TIMES = 100_000
+
+type Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]
+type Count = Annotated[StrictInt, Field(ge=1, le=10_000_000)]
+type Time = Number | datetime | date
+type Values = Annotated[list[Number], Field(min_length=1)]
+
+
+class ModelSpec(Options):
+    """One ``[models.LABEL]`` table. All but the first two go to the call of the ``SoilModel``.
+
+    Attributes
+    ----------
+    model
+        A built-in model, or ``"file.py:name"``. By default the label.
+    variant
+        The options of ``SoilModel.variant``.
+    """
+
+    model: str | None = None
+    variant: dict[str, Any] = {}
+    solver: Any = "auto"
+    priors: dict[str, Any] = {}
+    fixed: dict[str, Number] = {}
+    vary: dict[str, Any] = {}
+    errors: Any = {}
+    initial: Any = {}
+
+
+class Sampling(Options):
+    """``[sampling]``: the seed, and arguments of ``pysbm.fit``, whose defaults hold."""
+
+    seed: Annotated[StrictInt, Field(ge=0, lt=2**63)] = 1
+    draws: Count | None = None
+    tune: Count | None = None
+    chains: Annotated[StrictInt, Field(ge=1, le=1000)] = 4
+    target_accept: Annotated[float, Field(gt=0, lt=1)] | None = None
+    attempts: Annotated[StrictInt, Field(ge=1, le=10)] | None = None
+    adaptation: Literal["diag", "draw_diag", "low_rank"] | None = None
+    max_depth: Annotated[StrictInt, Field(ge=1, le=20)] | None = None
+
+    def arguments(self) -> dict[str, Any]:
+        return self.model_dump(exclude_none=True, exclude={"seed"}) | {"random_seed": self.seed}
+
+
+class Conditions(Options):
+    """``[scenarios.NAME]``: tables in place of those of the projection."""
+
+    drivers: Tables | None = None
+    events: Tables | None = None
+    sites: Tables | None = None
+
+    def tables(self, folder: Path) -> dict[str, Any]:
+        """Return the tables that are given, with their paths taken from ``folder``."""
+        given = {name: getattr(self, name) for name in Conditions.model_fields}
+        return {
+            name: [table.relative_to(folder) for table in tables]
+            for name, tables in given.items()
+            if tables is not None
+        }
+
+
+class Projection(Conditions):
+    """``[projection]``: what to predict from each fit, and the baseline of any scenarios.
+
+    Attributes
+    ----------
+    outputs
+        Observed variables, the model's outputs, or expressions. By default what was observed.
+    times
+        Numbers or dates, as in the tables. By default those of the observations.
+    first, until, every
+        In place of ``times``, a regular series. ``first`` is written ``from``, and defaults to
+        the start. ``every`` is a number or text such as ``"1 month"``; by default 100 steps.
+    site, series
+        The runs to predict. By default all.
+    draws
+        How many posterior draws to use.
+    """
+
+    outputs: Several[str] | None = None
+    times: Annotated[list[Time], Field(min_length=1, max_length=MAX_TIMES)] | None = None
+    first: Time | None = Field(None, alias="from")
+    until: Time | None = None
+    every: Annotated[Number, Field(gt=0)] | str | None = None
+    site: Several[str] | None = None
+    series: Several[str] | None = None
+    draws: Count | None = None
+
+    def model_post_init(self, context: Any) -> None:
+        if self.times is not None and self.until is not None:
+            raise ValueError("Give times or until, not both.")
+        if self.until is None and (self.first is not None or self.every is not None):
+            raise ValueError("from and every need until.")
+
+
+class Quantity(Options):
+    """``[quantities.NAME]``: one number from each fit, sweep settings included.
+
+    Attributes
+    ----------
+    output, time
+        An output or an expression, such as ``"1 - S / S0"``, and when to take it.
+    site, series
+        The run, where there is a choice.
+    """
+
+    output: str
+    time: Time
+    site: str | None = None
+    series: str | None = None
+
+
+class Outline(Options):
+    """The top level of a study file. Tables are checked one by one, to find all their faults."""
+
+    name: str | None = None
+    title: str | None = None
+    description: str = ""
+    models: dict[str, Any] = {}
+    sampling: dict[str, Any] = {}
+    sweep: Several[Annotated[dict[str, Values], Field(min_length=1)]] = []
+    projection: dict[str, Any] | None = None
+    scenarios: dict[str, Any] = {}
+    quantities: dict[str, Any] = {}
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise StudyError(f"{path} is not a TOML file in UTF-8: {error}.") from None
+
+
+def parsed[T: Options](kind: type[T], given: Any, where: str, problems: Problems) -> T | None:
+    """Validate what can be, noting the faults. An unknown key hides none of the others."""
+    if not isinstance(given, Mapping):
+        problems.add(f"{where} must be a table, as in [{where}], not {given!r}.")
+        return None
+    known = keys_of(kind)
+    for key in (key for key in given if key not in known):
+        problems.add(f"{where}: {unknown_name('key', key, known)}")
+    with problems.noted():
+        return kind.parse({key: given[key] for key in given if key in known}, where)
+    return None
+
+
+def keys_of(kind: type[Options]) -> list[str]:
+    return [field.alias or name for name, field in kind.model_fields.items()]
