@@ -16,6 +16,7 @@ from pysbm.calibration.noise import Values
 from pysbm.calibration.plan import Plan
 from pysbm.calibration.random_variables import random_vector
 from pysbm.errors import ModelError
+from pysbm.solvers.runs import Varying
 from pysbm.system.expressions import evaluate, names_in
 from pysbm.tables.forcing import Floats
 
@@ -65,9 +66,15 @@ def joined(vectors: Sequence[Any]) -> Any:
 def assemble(plan: Plan, kept: NDArray[np.bool_]) -> tuple[pm.Model, dict[str, Any]]:
     """Return the model, and the population value of each parameter in it."""
     with pm.Model(coords={OBSERVATION: plan.rows.index}, check_bounds=False, model=None) as model:
-        population = _add_prior(plan)
+        vector, population = _add_prior(plan)
         values = _add_hierarchy(plan, population)
-        results = plan.solve(plan.simulation, values, pt)
+        # The solver picks from the one vector, which spares the graph a node for each scalar.
+        packed = {
+            name: Varying(vector, np.full(len(plan.simulation.periods), place))
+            for name, place in plan.parameters.prior.places.items()
+            if name not in plan.parameters.effects
+        }
+        results = plan.solve(plan.simulation, values | packed | plan.start_pools(values, pt))
         for name in sorted(results.start.keys() & {"initial_input", "input_scale"}):
             per_period = results.start[name][plan.simulation.periods["run"].to_numpy()]
             _report(name, per_period, {"site", "series"}, plan)
@@ -97,19 +104,21 @@ def assemble(plan: Plan, kept: NDArray[np.bool_]) -> tuple[pm.Model, dict[str, A
     return model, population
 
 
-def _add_prior(plan: Plan) -> dict[str, Any]:
+def _add_prior(plan: Plan) -> tuple[Any, dict[str, Any]]:
+    """Return the population values as one vector, and by name."""
     prior, model = plan.parameters.prior, pm.modelcontext(None)
     constants = pm.Data("fixed", np.array([*prior.constants.values()]), shape=len(prior.constants))
-    point = None
+    point = np.empty(0)
     if prior.names:
         model.add_coord("parameter", prior.names)
         variable = random_vector(prior, len(prior.names), constants, elementwise=False)
         point = model.register_rv(variable, UNCONSTRAINED, dims=("parameter",))
-    population, _ = prior.tensors(point, constants)
+    vector = prior.constrain(point, constants)
+    population = {name: vector[place] for name, place in prior.places.items()}
     for name in plan.parameters.sampled:
         reported = _unused(plan.parameters.reported_name(name))
         population[name] = pm.Deterministic(reported, population[name])
-    return population
+    return vector, population
 
 
 def _add_hierarchy(plan: Plan, population: Values) -> dict[str, Any]:

@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import pytensor.tensor as pt
 import sympy
 from scipy.stats import qmc
 
+from pysbm.calibration.fused import Fused
 from pysbm.calibration.priors import Marginal
 from pysbm.calibration.region import Limits, Order, arrange, at_tightest_sites
 from pysbm.errors import ModelError
@@ -41,6 +41,9 @@ class JointPrior:
     ----------
     constants
         Every number that depends on ``fixed``, which the graph therefore takes as data.
+    constrain
+        The Op from a point and the constants to one vector: the sampled and fixed parameters, at
+        their ``places``, and last the log density of the point.
     site_limits
         Limits that still name the parameters fixed per site.
     """
@@ -74,6 +77,8 @@ class JointPrior:
                 del self._scales[name]
             log_constant += math.log(self._scale(name, self.constants)[1])
         self.constants["log constant"] = log_constant
+        self.places = {name: place for place, name in enumerate([*marginals, *fixed])}
+        self.constrain = Fused.trace(self._constrain, len(marginals), len(self.constants))
 
     @property
     def names(self) -> list[str]:
@@ -118,12 +123,9 @@ class JointPrior:
             keep &= condition.margin({**self.constants, **values}) > 0
         return {name: value[keep] for name, value in values.items()}
 
-    def constrain(
-        self, point: Sequence[Any], constants: Mapping[str, Any], xp: Any
-    ) -> tuple[list[Any], Any]:
-        """Return the parameters at an unconstrained point, and the log density of the point."""
-        values = dict(constants)
-        log_density = constants["log constant"]
+    def _constrain(self, point: Sequence[Any], known: Sequence[Any], xp: Any) -> list[Any]:
+        constants = dict(zip(self.constants, known, strict=True))
+        values, log_density = dict(constants), constants["log constant"]
         for coordinate, (name, marginal) in zip(point, self.marginals.items(), strict=True):
             centre, spread = self._scale(name, constants)
             line = centre + spread * coordinate
@@ -134,16 +136,10 @@ class JointPrior:
         for wall in self.walls:
             log_density = xp.where(wall.margin(values, xp) > 0, log_density, -math.inf)
         log_density = xp.where(log_density < math.inf, log_density, -math.inf)
-        return [values[name] for name in self.marginals], log_density
-
-    def tensors(self, point: Any, constants: Any) -> tuple[dict[str, Any], Any]:
-        """Return ``constrain`` as PyTensor variables, with the constants among the values."""
-        known = {name: constants[i] for i, name in enumerate(self.constants)}
-        values, log_density = self.constrain([point[i] for i in range(len(self.names))], known, pt)
-        return known | dict(zip(self.names, values, strict=True)), log_density
+        return [*(values[name] for name in self.places), log_density]
 
     def log_density(self, point: Any, inputs: Sequence[Any]) -> Any:
-        return self.tensors(point, *inputs)[1]
+        return self.constrain(point, *inputs)[-1]
 
     def draw(self, rng: np.random.Generator, inputs: Sequence[Floats]) -> Floats:
         return self.draw_many(rng, 1)[0]

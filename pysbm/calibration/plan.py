@@ -211,11 +211,13 @@ class Plan:
             raise ModelError(f"{twice[0]} is set both by initial and by the sites table.")
         return local | self.start.values(periods[RUN], data, used)
 
-    def solve(self, simulation: Simulation, values: Values, xp: Any) -> Results:
-        """Simulate, given each parameter as a scalar or with a value for each period."""
+    def start_pools(self, values: Values, xp: Any) -> dict[str, Any]:
+        return {name: evaluate(pool, values, xp) for name, pool in self.start.formulas.items()}
+
+    def solve(self, simulation: Simulation, values: Values) -> Results:
+        """Simulate, given the parameters and ``start_pools``, as scalars or for each period."""
         start = replace(self.start.start, scale_run=not self.data.has_spinup)
-        given = {name: values[name] for name in self.model_parameters}
-        given |= {name: evaluate(pool, values, xp) for name, pool in self.start.formulas.items()}
+        given = {name: values[name] for name in (*self.model_parameters, *self.start.formulas)}
         by_series = "series" in self.parameters.columns_of(self.simulator.parameters)
         if by_series and self.start.shared and start.method != "given":
             given |= simulation.start_of_reference(self.simulator, given, start, self.reference)

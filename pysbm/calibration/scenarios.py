@@ -199,7 +199,8 @@ class Scenario:
             name: pt.tensor(shape=(len(periods),) if name in parameters.effects else ())
             for name in drawn or parameters.sampled[:1]
         }
-        results = self.plan.solve(self.simulation, {**population, **self.local, **inputs}, pt)
+        given = {**population, **self.local, **inputs}
+        results = self.plan.solve(self.simulation, given | self.plan.start_pools(given, pt))
         outputs = [pt.as_tensor(output) for output in self.simulation.expected(results, pt)]
         evaluate = compile_draws(outputs, list(inputs.values()))
 
@@ -255,8 +256,8 @@ def _continued(earlier: Forcing | None, later: Forcing, key: Key) -> Forcing:
         or earlier.drivers.keys() != later.drivers.keys()
     ):
         raise DataError(
-            f"The new drivers{f' of site {key[0]!r}' * bool(key[0])} must begin when the fitted run "
-            "does, or carry on from the fitted drivers without a gap."
+            f"The new drivers{f' of site {key[0]!r}' * bool(key[0])} must begin when the fitted "
+            "run does, or carry on from the fitted drivers without a gap."
         )
     rows = earlier.times < handover
 

@@ -182,7 +182,11 @@ class Simulation:
 
 
 def _indexed(values: Values, index: NDArray[np.int64]) -> dict[str, Any]:
-    return {
-        name: Varying(value, index) if getattr(value, "ndim", 0) else value
-        for name, value in values.items()
-    }
+    """Return the values of the periods in ``index``, in the simulator's form."""
+
+    def indexed(value: Any) -> Any:
+        if isinstance(value, Varying):
+            return Varying(value.values, value.index[index])
+        return Varying(value, index) if getattr(value, "ndim", 0) else value
+
+    return {name: indexed(value) for name, value in values.items()}

@@ -213,8 +213,11 @@ def _implied_unit(simulator: Simulator, data: Data, sources: Collection[str]) ->
     rows = data.observations
     units = [data.units.get(source) for source in sources if source not in data.streams]
     units += list(rows.loc[rows["variable"].isin([*sources, *variables]), "unit"].unique())
-    unit = next(filter(None, units), None)
-    return amount_in(unit) if unit and not any(simulator.outputs.values()) else None
+    if any(simulator.outputs.values()):
+        return None
+    # A bare percentage would be ambiguous in a rate, so a unit with a denominator goes first.
+    amounts = [amount_in(unit) for unit in units if unit]
+    return min(amounts, key=lambda amount: "^-" not in amount, default=None)
 
 
 def site_values(data: Data, column: str, unit: str | None, sites: np.ndarray) -> Floats:

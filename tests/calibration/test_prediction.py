@@ -1,0 +1,164 @@
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+import pysbm
+from pysbm.calibration import Recipe, recipe_of, summarise
+from pysbm.errors import PysbmError
+from tests.calibration.helpers import K, decay, table, unfitted
+
+
+@pytest.fixture(scope="module")
+def resting():
+    """A soil at rest under an input of 2."""
+    data = pysbm.Data(table([5.0, 10.0], 20.0), {"u": 2.0})
+    return unfitted(decay()(data, priors={"k": K}, fixed={"sigma": 0.5}), draws=1000)
+
+
+@pytest.fixture(scope="module")
+def sites():
+    rows = pd.concat([table([1.0, 2.0], site=site) for site in "abc"])
+    data = pysbm.Data(rows, sites=pd.DataFrame({"site": list("abc"), "carbon": [10.0, 20.0, 30.0]}))
+    fixed = {"k_sd_site": 0.3, "k_sd_year": 0.2, "sigma": 0.1}
+    settings = {"priors": {"k": K}, "vary": {"k": ("site", "year")}, "initial": {"C": "carbon"}}
+    return unfitted(decay(time_unit="year")(data, fixed=fixed, **settings), draws=1000)
+
+
+def draws_of(fit, name):
+    return fit["posterior"][name].values[0]
+
+
+def level(prediction, name, uncertainty="parameters"):
+    return prediction[name].sel(uncertainty=uncertainty).squeeze().values
+
+
+def test_by_default_the_prediction_is_the_fitted_expectation(sites):
+    predicted = level(pysbm.predict(sites), "C")
+    np.testing.assert_allclose(predicted.reshape(1000, -1), draws_of(sites, "expected"))
+
+
+def test_fitted_bands_hold_the_stated_share_of_new_measurements(resting):
+    rows, replicated = pysbm.fitted(resting, 0.8), resting["posterior_predictive"]["y"].values[0]
+    inside = (replicated > rows["lower"].to_numpy()) & (replicated < rows["upper"].to_numpy())
+    assert inside.mean() == pytest.approx(0.8, abs=0.01)
+    np.testing.assert_allclose(rows["mean"], np.mean(2 / draws_of(resting, "k")))
+
+
+def test_new_drivers_act_on_the_fitted_start(resting):
+    k = draws_of(resting, "k")
+    prediction = pysbm.predict(resting, [30.0], ["C", "k * C"], drivers={"u": 3.0}, random_seed=1)
+    np.testing.assert_allclose(level(prediction, "C"), (3 - np.exp(-30 * k)) / k)
+    np.testing.assert_allclose(level(prediction, "k * C"), 3 - np.exp(-30 * k))
+    assert np.std(level(prediction, "C", "residual") - level(prediction, "C")) == pytest.approx(
+        0.5, rel=0.1
+    )
+    assert np.isnan(level(prediction, "k * C", "residual")).all()
+
+
+def test_a_scenario_effect_uses_the_same_draws_on_both_sides(resting):
+    k = draws_of(resting, "k")
+    effect = pysbm.scenario_effect(resting, {"drivers": {"u": 3.0}}, times=[30.0], random_seed=1)
+    np.testing.assert_allclose(level(effect, "C"), (1 - np.exp(-30 * k)) / k)
+    noise = level(effect, "C", "residual") - level(effect, "C")
+    assert noise.std() == pytest.approx(0.5 * np.sqrt(2), rel=0.1)
+
+
+def test_an_unseen_site_is_drawn_from_the_hierarchy_and_keeps_the_known_years(sites):
+    new = pd.DataFrame({"site": ["a", "new"], "carbon": [10.0, 50.0]})
+    prediction = pysbm.predict(sites, [1.0], sites=new, random_seed=1)
+    np.testing.assert_allclose(
+        level(prediction.sel(site="a"), "C", "sites"), draws_of(sites, "expected")[:, 0]
+    )
+    typical, varied = (
+        np.log(-np.log(level(prediction.sel(site="new"), "C", name) / 50))
+        for name in ("parameters", "sites")
+    )
+    first_year = np.log(draws_of(sites, "k_population")) + draws_of(sites, "k_effect_year")[:, 0]
+    np.testing.assert_allclose(typical, first_year)
+    assert np.std(varied - typical) == pytest.approx(0.3, rel=0.1)
+
+
+def test_a_later_year_is_drawn_once_for_all_sites(sites):
+    carbon = pysbm.predict(sites, [2.0, 3.0], random_seed=1)["C"].squeeze("series")
+    log_k = np.log(np.log(carbon.sel(time=2.0) / carbon.sel(time=3.0)))
+    effect = (log_k.sel(uncertainty="sites") - log_k.sel(uncertainty="parameters")).values
+    np.testing.assert_allclose(effect[:, 0], effect[:, 2], atol=1e-6)
+    assert effect.std() == pytest.approx(0.2, rel=0.1)
+
+
+def test_scenario_and_baseline_share_the_effects_of_unseen_sites(sites):
+    baseline = {"sites": pd.DataFrame({"site": ["new"], "carbon": [50.0]})}
+    effect = pysbm.scenario_effect(sites, baseline, baseline, [3.0], draws=20)
+    assert (level(effect, "C", "sites") == 0).all()
+
+
+def test_drivers_for_later_dates_carry_on_from_the_fitted_ones():
+    days = pd.date_range("2020-01-01", periods=20)
+    data = pysbm.Data(table(days[[3, 8]]), pd.DataFrame({"time": days[:10], "u": 0.0}))
+    fit = unfitted(decay()(data, priors={"k": K}, initial={"C": 10}), draws=5)
+    k = draws_of(fit, "k")
+    later = pysbm.predict(fit, ["2020-01-16"], drivers=pd.DataFrame({"time": days[10:], "u": 1.0}))
+    np.testing.assert_allclose(level(later, "C"), 10 * np.exp(-15 * k) + (1 - np.exp(-5 * k)) / k)
+    assert later["time"].values == days[15]
+    with pytest.raises(PysbmError, match="without a gap"):
+        pysbm.predict(fit, ["2020-01-16"], drivers=pd.DataFrame({"time": days[12:], "u": 1.0}))
+    with pytest.raises(PysbmError, match="2020-01-16"):
+        pysbm.predict(fit, ["2020-01-16"])
+
+
+def test_a_cumulative_stream_is_predicted_as_running_totals_in_its_own_unit():
+    rows = table([1.0, 2.0], [1.0, 2.0], "respiration", unit="mg CO2/g")
+    fit = unfitted(decay("mg C/g")(pysbm.Data(rows), priors={"k": K}, initial={"C": 10}), draws=5)
+    prediction = pysbm.predict(fit, [5.0, 9.0])
+    wanted = 10 * (1 - np.exp(-draws_of(fit, "k")[:, None] * [5, 9])) * 44.009 / 12.011
+    np.testing.assert_allclose(level(prediction, "respiration"), wanted)
+    assert prediction["respiration"].attrs["unit"] == "mg CO2/g"
+
+
+def test_a_summary_has_a_row_for_each_source_of_uncertainty_that_applies(sites):
+    prediction = pysbm.predict(sites, [3.0], ["C", "respiration"], select={"site": "b"})
+    rows = summarise(prediction, 0.5).set_index(["variable", "uncertainty"])
+    assert len(rows) == 5
+    assert set(rows["site"]) == {"b"}
+    assert rows.loc[("C", "sites"), "lower"] == np.quantile(level(prediction, "C", "sites"), 0.25)
+
+
+def test_a_seed_fixes_the_prediction(sites):
+    xr.testing.assert_identical(*(pysbm.predict(sites, [4.0], random_seed=3) for _ in range(2)))
+
+
+def test_a_recipe_survives_as_text(sites):
+    text = sites.attrs["recipe"]
+    assert Recipe.from_json(text).to_json() == text
+    again = unfitted(recipe_of(sites).build(), draws=1000)
+    np.testing.assert_array_equal(draws_of(again, "expected"), draws_of(sites, "expected"))
+
+
+def test_prior_draws_that_cannot_be_solved_are_counted():
+    model = pysbm.SoilModel("root", time_unit="day")
+    carbon = model.pool("C", initial=10.0)
+    k = model.parameter("k", prior={"family": "Uniform", "lower": 1, "upper": 2})
+    model.flux(carbon, None, (1.5 - k) ** 0.5 * carbon)
+    check = pysbm.prior_predictive(model(pysbm.Data(table([1.0]))), 200, random_seed=1)
+    assert check.attrs["failed_draws"] == (check["prior"]["k"] > 1.5).sum()
+    assert 10 * np.exp(-(0.5**0.5)) < pysbm.fitted(check)["mean"].item() < 10
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"outputs": "respiraton"}, "Did you mean 'respiration'"),
+        ({"select": {"site": "z"}}, "Unknown site 'z'"),
+        ({"times": [-1.0]}, "starts at 0"),
+        ({"draws": 0}, "positive whole number"),
+        (
+            {"times": [1.0], "sites": pd.DataFrame({"site": ["new"]})},
+            "no number for carbon at 'new'",
+        ),
+        ({"times": np.linspace(0, 1, 200_000)}, "the limit is"),
+    ],
+)
+def test_a_prediction_that_cannot_be_made_is_refused(sites, arguments, message):
+    with pytest.raises(PysbmError, match=message):
+        pysbm.predict(sites, **arguments)
