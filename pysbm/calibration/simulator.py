@@ -44,6 +44,10 @@ class Simulator(Protocol):
     def outputs(self) -> Mapping[str, str | None]:
         """The unit of everything that can be observed, pools included."""
 
+    @property
+    def inputs(self) -> sympy.Expr:
+        """The rate at which carbon enters from outside, written out; zero if none does."""
+
     def run(
         self,
         runs: Sequence[Run],

@@ -58,13 +58,15 @@ class Start:
         ``"spinup"``: after ``cycles`` passes through it, from the given pools.
     stock
         With ``"steady"`` or ``"periodic"``: an output. All inputs from outside are scaled so
-        that it starts at the value named ``initial_stock``. The scale holds during the run
-        too, unless the run has a spin-up forcing of its own.
+        that it starts at the value named ``initial_stock``.
+    scale_run
+        Whether that scale holds during the run too, or only before it.
     """
 
     method: Literal["given", "steady", "periodic", "spinup"] = "given"
     cycles: int = 1
     stock: str | None = None
+    scale_run: bool = True
 
 
 @dataclass(frozen=True)
@@ -75,7 +77,8 @@ class Results:
     ----------
     instants, totals
         Per name, one value for each wanted time, run after run. A total is the integral since
-        the start of the run. A failed solve gives infinity throughout.
+        the start of the run. What is layered has a second axis. A failed solve raises
+        ``SolverError``, or in PyTensor gives infinity throughout.
     start
         One value per run, for starts that are computed: ``initial_<pool>``, and with a measured
         stock ``input_scale`` and ``initial_input``, the mean input that sustains it.

@@ -79,7 +79,23 @@ class System:
         pools = [self.pools[name] for name in process.pools]
         if pools[0].unit is None or any(p.storage != 1 or p.unit != pools[0].unit for p in pools):
             return None
-        return f"{pools[0].unit} per {self.time_unit}"
+        return f"{pools[0].unit} {self.time_unit}^-1"
+
+    def flux_total(self, name: str) -> sympy.Expr:
+        """The sum of the fluxes with this name, over the whole column."""
+        return sympy.Add(
+            *(
+                column_sum(rate_symbol(number))
+                if self.acts_on_layers(process)
+                else rate_symbol(number)
+                for number, process in enumerate(self.processes)
+                if process.name == name
+            )
+        )
+
+    def written_out(self, expression: sympy.Expr) -> sympy.Expr:
+        """Replace the symbols that stand for rates of processes."""
+        return expression.xreplace({rate_symbol(i): p.rate for i, p in enumerate(self.processes)})
 
     def expand(self, expression: sympy.Expr) -> sympy.Expr:
         """Write out the derived quantities in an expression."""
@@ -194,9 +210,7 @@ class System:
                 for state, new in self.assignments
                 if new.stage == stage
             ]
-        for name, processes in self.fluxes.items():
-            rates = [column_sum(p.rate) if self.acts_on_layers(p) else p.rate for p in processes]
-            lines.append((symbol(name), sympy.Add(*rates)))
+        lines += [(symbol(name), self.written_out(self.flux_total(name))) for name in self.fluxes]
         return lines + [(symbol(name), output.expression) for name, output in self.outputs.items()]
 
     def _change(self, name: str, stage: int) -> tuple[sympy.Expr, sympy.Expr] | None:

@@ -1,5 +1,6 @@
 """A definition as plain text and as LaTeX."""
 
+import textwrap
 from collections.abc import Iterator, Sequence
 
 import sympy
@@ -21,7 +22,7 @@ def text(expression: sympy.Basic) -> str:
     return _Printer().doprint(expression)
 
 
-def describe(system: System) -> str:
+def describe(system: System, *, equations: bool = True) -> str:
     pace = "continuous time" if system.step is None else f"fixed step of {system.step:g}"
     column = f", {len(system.thickness)} layers" if system.thickness else ""
     lines = [f"{system.name} (time in {system.time_unit}s, {pace}{column})"]
@@ -49,7 +50,9 @@ def describe(system: System) -> str:
         ],
         "Drivers": [(name, d.unit, d.description) for name, d in system.drivers.items()],
         "Events": [(name, e.unit, e.description) for name, e in system.events.items()],
-        "Equations": [(text(left), f"= {text(right)}") for left, right in system.equations()],
+        "Equations": [
+            (text(left), f"= {text(right)}") for left, right in system.equations() if equations
+        ],
     }
     for title, rows in sections.items():
         if rows:
@@ -64,9 +67,11 @@ def describe(system: System) -> str:
     return "\n".join(lines + (["", "Possible region", *_aligned(limits)] if limits else []))
 
 
-def latex(system: System) -> str:
+def markdown(system: System) -> str:
+    """The description as an indented block, where text stays text, with typeset equations."""
     rows = [f"{sympy.latex(left)} &= {sympy.latex(right)}" for left, right in system.equations()]
-    return "$$\\begin{aligned}\n" + " \\\\\n".join(rows) + "\n\\end{aligned}$$"
+    equations = "$$\\begin{aligned}\n" + " \\\\\n".join(rows) + "\n\\end{aligned}$$"
+    return f"{textwrap.indent(describe(system, equations=False), '    ')}\n\n{equations}"
 
 
 def _range(parameter: Parameter) -> str:

@@ -94,6 +94,12 @@ class Process:
     stage: int = 0
     downward: bool = False
 
+    @property
+    def is_input(self) -> bool:
+        """Whether it only brings mass in."""
+        gains = (*self.pools.values(), *(-gain for gain in self.outside.values()))
+        return bool(self.outside) and not any(gain.could_extract_minus_sign() for gain in gains)
+
 
 @dataclass(frozen=True)
 class Formula:

@@ -1,0 +1,185 @@
+"""Running a model straight from tables, with no observations: what ``simulate`` and ``solve`` do."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import sympy
+import xarray as xr
+
+from pysbm.errors import DataError, ModelError, unknown_name
+from pysbm.solvers import Run, Solver, Start, SystemSimulator, Varying
+from pysbm.solvers.problem import is_tensor
+from pysbm.solvers.request import initial_name
+from pysbm.system import System
+from pysbm.system.expressions import names_in, symbol
+from pysbm.tables import Data
+
+
+class Experiment:
+    """One system under one set of tables: a run for each site and series in them."""
+
+    def __init__(self, system: System, solver: Solver, tables: Mapping[str, Any]) -> None:
+        self.system, self.simulator = system, SystemSimulator(system, solver)
+        given = {name: table for name, table in tables.items() if table is not None}
+        data = given.pop("drivers") if isinstance(given.get("drivers"), Data) else None
+        self.data = Data(**given) if data is None else data.replace(**given) if given else data
+        self.keys = self.data.keys
+        self.times: Any = None
+
+    def at_times(
+        self,
+        times: Any,
+        params: Mapping[str, Any] | None,
+        initial: Mapping[str, Any] | str | None,
+        instants: Mapping[str, sympy.Expr] | None = None,
+        totals: Mapping[str, sympy.Expr] | None = None,
+    ) -> dict[str, Any]:
+        """Results with one entry per run and time, in the order in which the times were given."""
+        self.times = np.atleast_1d(times)
+        if self.times.ndim != 1 or not self.times.size:
+            raise DataError("times must be a flat list of at least one number or date.")
+        if self.times.dtype.kind not in "fiu" and not self._clock().dated:
+            self.data = self.data.replace(start=pd.to_datetime(self.times, format="ISO8601").min())
+        wanted = self._clock().to_model(self.times)
+        if self.times.dtype.kind not in "fiu":
+            self.times = self._clock().from_model(wanted)
+        distinct, order = np.unique(wanted, return_inverse=True)
+        if not np.isfinite(distinct).all():
+            raise DataError("times holds a missing or infinite value.")
+        if isinstance(initial, str) and initial not in ("steady", "periodic"):
+            raise ModelError(unknown_name("start", initial, ("steady", "periodic")))
+        start = Start(initial) if isinstance(initial, str) else Start()  # type: ignore[arg-type]
+        values = self._values(params, None if isinstance(initial, str) else initial)
+        results = self._run(distinct, values, start, instants, totals)
+        if np.array_equal(distinct, wanted):
+            return results
+        rows = (len(distinct) * np.arange(len(self.keys))[:, None] + order).ravel()
+        return {name: result[rows] for name, result in results.items()}
+
+    def at_rest(
+        self, params: Mapping[str, Any] | None, initial: Mapping[str, Any] | None
+    ) -> dict[str, Any]:
+        return self._run(None, self._values(params, initial), Start("steady"))
+
+    def shaped(self, results: Mapping[str, Any]) -> dict[str, Any]:
+        """Give several runs their own first axis."""
+        if len(self.keys) == 1:
+            return dict(results)
+        shape = (len(self.keys), len(self.times))
+        return {n: r.reshape((*shape, -1)[: r.ndim + 1]) for n, r in results.items()}
+
+    def labelled(self, results: Mapping[str, Any]) -> xr.Dataset:
+        """Label by site and series, where there are several, by time and by layer."""
+        coordinates, positions = {}, []
+        for dimension, labels in zip(("site", "series"), zip(*self.keys, strict=True), strict=True):
+            names, position = np.unique(labels, return_inverse=True)
+            if len(names) > 1:
+                coordinates[dimension] = names
+                positions.append(position)
+        if self.times is not None:
+            coordinates["time"] = self.times
+        shape, units, variables = tuple(map(len, coordinates.values())), self.system.observable, {}
+        for name, result in results.items():
+            full = np.full((*shape, *result.shape[1:]), np.nan)
+            full[tuple(positions)] = result.reshape(
+                (len(self.keys),) * bool(positions) + full.shape[len(positions) :]
+            )
+            attributes = {"units": units[name]} if units.get(name) else {}
+            variables[name] = ([*coordinates, "layer"][: full.ndim], full, attributes)
+        if any(result.ndim > 1 for result in results.values()):
+            coordinates["layer"] = np.arange(1, len(self.system.thickness) + 1)
+        return xr.Dataset(variables, coordinates, {"model": self.system.name})
+
+    def _clock(self) -> Any:
+        return self.data.clock(self.system.time_unit, calendar=self.system.step is not None)
+
+    def _run(
+        self,
+        times: Any,
+        values: Mapping[str, Any],
+        start: Start,
+        instants: Mapping[str, sympy.Expr] | None = None,
+        totals: Mapping[str, sympy.Expr] | None = None,
+    ) -> dict[str, Any]:
+        system, keys = self.system, self.keys
+        needs = (system.drivers, system.events, self._clock())
+        until = [-np.inf if times is None else times[-1]] * len(keys)
+        forcings = self.data.forcings(keys, *needs, until)
+        spinups = (
+            start.method != "given"
+            and times is not None
+            and self.data.spinup_forcings(keys, *needs)
+        )
+        runs = [
+            Run(
+                " / ".join(filter(None, key)) or "the run",
+                forcing,
+                forcing.times[:1] if times is None else times,
+                spinup=spinups[number] if spinups else None,
+            )
+            for number, (key, forcing) in enumerate(zip(keys, forcings, strict=True))
+        ]
+        if times is None:
+            runs = [self.simulator.at_rest(run) for run in runs]
+        instants = instants or {name: symbol(name) for name in system.observable}
+        results = self.simulator.run(
+            runs, values, instants=instants, totals=totals or {}, start=start
+        )
+        return {**results.instants, **results.totals}
+
+    def _values(
+        self, params: Mapping[str, Any] | None, initial: Mapping[str, Any] | None
+    ) -> dict[str, Any]:
+        system, values, problems = self.system, {}, []
+        for name in system.parameters.keys() & set(self.data.sites.columns):
+            values[name] = self.data.sites[name].loc[[site for site, _ in self.keys]].to_numpy()
+        for kind, given, known in (
+            ("parameter", params, system.parameters),
+            ("pool", initial, system.pools),
+        ):
+            for key, value in (given or {}).items():
+                if str(key) not in known:
+                    problems.append(unknown_name(kind, str(key), known))
+                values[str(key) if kind == "parameter" else initial_name(str(key))] = value
+        for name, value in values.items():
+            if not is_tensor(value):
+                try:
+                    values[name] = np.asarray(value, dtype=float)
+                except (TypeError, ValueError):
+                    problems.append(f"{name} must be a number, not {value!r}.")
+                else:
+                    problems += self._impossible(name, values[name])
+        if problems:
+            raise ModelError(*problems)
+        layered = {initial_name(name) for name, pool in system.pools.items() if pool.layered}
+        return {n: v if n in layered else self._per_run(n, v) for n, v in values.items()}
+
+    def _impossible(self, name: str, value: Any) -> list[str]:
+        if not np.isfinite(value).all():
+            return [f"{name} must be finite, not {value}."]
+        if (parameter := self.system.parameters.get(name)) is None:
+            pool = self.system.pools.get(name.removeprefix(initial_name("")))
+            is_negative = pool is not None and pool.substance and (value < 0).any()
+            return [f"{name} is {value}, but a pool cannot be negative."] if is_negative else []
+        return [
+            f"{name} is {value}, {side} its bound of {float(limit):g}."
+            for side, limits, beyond in (
+                ("below", parameter.lower, np.less),
+                ("above", parameter.upper, np.greater),
+            )
+            for limit in limits
+            if not names_in(limit) and beyond(value, float(limit)).any()
+        ]
+
+    def _per_run(self, name: str, value: Any) -> Any:
+        """A vector gives each run its own value."""
+        runs, shape = len(self.keys), value.type.shape if is_tensor(value) else value.shape
+        if runs > 1 and shape in ((runs,), (None,)):
+            if is_tensor(value):
+                import pytensor.tensor as pt
+
+                value = pt.specify_shape(value, (runs,))
+            return Varying(value, np.arange(runs))
+        return value

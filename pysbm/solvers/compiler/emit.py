@@ -1,0 +1,279 @@
+"""Expression graphs as LLVM text.
+
+Every routine is ``i64 (ptr work, ptr frame, ptr row, ptr program)``. Each number in memory is
+``lanes`` doubles side by side, one for each of the runs that are solved together. Layered nodes
+become loops, so the size of the code does not depend on the number of layers.
+"""
+
+import struct
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from pysbm.solvers.compiler import graph
+from pysbm.solvers.compiler.elementary import EXPANSIONS
+from pysbm.solvers.compiler.graph import Node
+
+_ARITHMETIC = {"add": "fadd", "sub": "fsub", "mul": "fmul"}
+_COMPARISONS = {"less": "olt", "at_most": "ole"}
+_INTRINSICS = {"abs": "fabs", "arctan": "atan", **{n: n for n in ("sqrt", "floor", "sin", "cos")}}
+
+
+@dataclass
+class Routine:
+    """Values to store, all computed before any is stored, and the bits of the returned flags.
+
+    A bit is set if its condition holds in any lane.
+    """
+
+    stores: list[tuple[Node, Node]]
+    flags: dict[int, Node] = field(default_factory=dict)
+
+
+def emit(routines: Mapping[str, Routine], lanes: int, work_size: int) -> tuple[str, int]:
+    """Return the module, and how many numbers of scratch space it needs after the shadow."""
+    writers = [_Writer(name, routine, lanes, work_size) for name, routine in routines.items()]
+    real, suffix = writers[0].real, writers[0].suffix
+    declarations = [f"declare {real} @llvm.{n}.{suffix}({real})" for n in _INTRINSICS.values()]
+    text = "\n".join([*declarations, *(line for writer in writers for line in writer.lines)])
+    return text, max(writer.scratch_size for writer in writers)
+
+
+def _hex(value: float) -> str:
+    return "0x" + struct.pack(">d", value).hex()
+
+
+class _Writer:
+    """Writes one routine as a series of passes: scalars, then sweeps, then one loop over layers."""
+
+    def __init__(self, name: str, routine: Routine, lanes: int, work_size: int) -> None:
+        self.name, self.lanes, self.work_size = name, lanes, work_size
+        self.real, self.whole, self.mask = map(self._vector, ("double", "i64", "i1"))
+        self.suffix = "f64" if lanes == 1 else f"v{lanes}f64"
+        self.lines = [
+            f"define i64 @{name}(ptr noalias %work, ptr %frame, ptr %row, ptr %program) nounwind {{",
+            "entry:",
+        ]
+        self.block, self.layer, self.count, self.scratch_size = "entry", "0", 0, 0
+        self.values: dict[Node, str] = {}
+        self.masks: dict[str, str] = {}
+        self.arrays: dict[object, int] = {}
+        self.tables: dict[Node, str] = {}
+
+        stores = [(place, graph.spread(value, place.layers)) for place, value in routine.stores]
+        nodes = graph.walk([*(value for _, value in stores), *routine.flags.values()])
+        self._write_passes(nodes, [store for store in stores if store[0].layers])
+        for place, value in stores:
+            if not place.layers:
+                self._store(self.values[value], self._address(place))
+        self.lines += [f"ret i64 {self._flags(routine.flags)}", "}"]
+        for node, label in self.tables.items():
+            entries = ", ".join(f"{self.real} {self._constant(value)}" for value in node.data)
+            self.lines.append(
+                f"{label} = private constant [{node.layers} x {self.real}] [{entries}]"
+            )
+
+    def _write_passes(self, nodes: Sequence[Node], stores: Sequence[tuple[Node, Node]]) -> None:
+        passes: dict[Node, int] = {}
+        for node in nodes:
+            waits = node.op in ("shift", "total", "sweep")
+            passes[node] = max((passes[arg] + waits for arg in node.args), default=0)
+        last = max(passes.values(), default=0)
+        # What a later pass reads is kept in an array; loads are simply read again.
+        kept = {value for _, value in stores if passes[value] < last and value.args}
+        for node in nodes:
+            for arg in node.args:
+                later = passes[arg] < passes[node] and node.op != "total"
+                if arg.layers and later and (arg.args or node.op == "shift"):
+                    kept.add(arg)
+        for number in range(last + 1):
+            now = [node for node in nodes if passes[node] == number]
+            for node in now:
+                if not node.layers:
+                    self._value(node)
+            for node in now:
+                if node.op == "sweep":
+                    self._write_sweep(
+                        node, [n for n in now if n.op == "pick" and n.args[0] is node]
+                    )
+            layered = [node for node in now if node.layers and node.op not in ("sweep", "pick")]
+            totals = [node for node in nodes if node.op == "total" and passes[node] == number + 1]
+            self._write_loop(layered, kept, totals, stores if number == last else ())
+
+    def _write_loop(
+        self,
+        nodes: Sequence[Node],
+        kept: set[Node],
+        totals: Sequence[Node],
+        stores: Sequence[tuple[Node, Node]],
+    ) -> None:
+        def body(sums: list[str]) -> list[str]:
+            for node in nodes:
+                if node in kept:
+                    self._store(self._value(node), self._element(node))
+                elif node.args:
+                    self._value(node)
+            terms = [self._value(node.args[0]) for node in totals]
+            for value, (place, _) in zip([self._value(v) for _, v in stores], stores, strict=True):
+                self._store(value, self._address(place))
+            return [
+                self._do(f"fadd {self.real} {a}, {b}") for a, b in zip(sums, terms, strict=True)
+            ]
+
+        involved = [*nodes, *(node.args[0] for node in totals), *(place for place, _ in stores)]
+        if involved:
+            sums = self._loop(involved[0].layers, 1, len(totals), body)
+            self.values.update(zip(totals, sums, strict=True))
+
+    def _write_sweep(self, node: Node, picks: Iterable[Node]) -> None:
+        recurrence = node.data
+
+        def body(carried: list[str]) -> list[str]:
+            inputs = [self._value(arg) for arg in node.args]
+            self.values.update(zip(recurrence.inputs, inputs, strict=True))
+            self.values.update(zip(recurrence.carried, carried, strict=True))
+            for step in graph.walk(recurrence.results):
+                self._value(step)
+            for pick in picks:
+                self._store(self.values[recurrence.results[pick.data]], self._element(pick))
+            return [self.values[result] for result in recurrence.results[: len(carried)]]
+
+        self._loop(node.layers, recurrence.direction, len(recurrence.carried), body)
+
+    def _loop(
+        self, layers: int, direction: int, carried: int, body: Callable[[list[str]], list[str]]
+    ) -> list[str]:
+        outside, before = dict(self.values), self.block
+        label, self.layer, *entering = (self._fresh() for _ in range(carried + 2))
+        self.lines += [f"br label {label}", f"{label[1:]}:"]
+        header = len(self.lines)
+        leaving = body(entering)
+        first, end = (0, layers) if direction > 0 else (layers - 1, -1)
+        following = self._do(f"add i64 {self.layer}, {direction}")
+        done = self._do(f"icmp eq i64 {following}, {end}")
+        zero = self._constant(0.0)
+        self.lines[header:header] = [
+            f"{self.layer} = phi i64 [{first}, %{before}], [{following}, {label}]",
+            *(
+                f"{name} = phi {self.real} [{zero}, %{before}], [{value}, {label}]"
+                for name, value in zip(entering, leaving, strict=True)
+            ),
+        ]
+        self.block = self._fresh()[1:]
+        self.lines += [f"br i1 {done}, label %{self.block}, label {label}", f"{self.block}:"]
+        self.values = outside
+        return leaving
+
+    def _value(self, node: Node) -> str:
+        if node not in self.values:
+            self.values[node] = self._compute(node)
+        return self.values[node]
+
+    def _compute(self, node: Node) -> str:
+        op, real = node.op, self.real
+        if op == "constant":
+            return self._constant(node.data)
+        if op == "load":
+            return self._load(self._address(node))
+        if op == "table":
+            label = self.tables.setdefault(node, f"@{self.name}.{len(self.tables)}")
+            return self._load(self._do(f"getelementptr {real}, ptr {label}, i64 {self.layer}"))
+        if node in self.arrays:
+            return self._load(self._element(node))
+        if op == "shift":
+            return self._load(self._element(node.args[0], node.data))
+        if op in EXPANSIONS:
+            return self._value(EXPANSIONS[op](*node.args))
+        args = [self._value(arg) for arg in node.args]
+        if op in _ARITHMETIC:
+            return self._do(f"{_ARITHMETIC[op]} contract {real} {args[0]}, {args[1]}")
+        if op in _COMPARISONS:
+            test = self._do(f"fcmp {_COMPARISONS[op]} {real} {args[0]}, {args[1]}")
+            value = self._select(test, self._constant(1.0), self._constant(0.0))
+            self.masks[value] = test
+            return value
+        if op in _INTRINSICS:
+            return self._do(f"call {real} @llvm.{_INTRINSICS[op]}.{self.suffix}({real} {args[0]})")
+        if op == "where":
+            return self._select(self._mask(args[0]), args[1], args[2])
+        if op == "neg":
+            return self._do(f"fneg {real} {args[0]}")
+        if op == "reciprocal":
+            return self._do(f"fdiv {real} {self._constant(1.0)}, {args[0]}")
+        if op in ("two_to", "exponent"):
+            return self._exponent_bits(op, args[0])
+        return args[0]  # frozen and spread leave the value as it is
+
+    def _exponent_bits(self, op: str, value: str) -> str:
+        """Move a whole number into, or out of, the exponent field of a double."""
+        real, whole = self.real, self.whole
+        # In [2**52, 2**53) the low bits of a double are the whole number itself.
+        offset, width = self._constant(2.0**52 + 1023), self._splat("i64", "52")
+        if op == "two_to":
+            bits = self._do(
+                f"bitcast {real} {self._do(f'fadd {real} {value}, {offset}')} to {whole}"
+            )
+            return self._do(f"bitcast {whole} {self._do(f'shl {whole} {bits}, {width}')} to {real}")
+        bits = self._do(f"lshr {whole} {self._do(f'bitcast {real} {value} to {whole}')}, {width}")
+        bits = self._do(f"or {whole} {bits}, {self._splat('i64', str(1075 << 52))}")
+        return self._do(f"fsub {real} {self._do(f'bitcast {whole} {bits} to {real}')}, {offset}")
+
+    def _flags(self, flags: Mapping[int, Node]) -> str:
+        result = "0"
+        for bit, condition in flags.items():
+            lanes = self._do(
+                f"bitcast {self.mask} {self._mask(self.values[condition])} to i{self.lanes}"
+            )
+            anywhere = self._do(f"icmp ne i{self.lanes} {lanes}, 0")
+            result = self._do(
+                f"or i64 {result}, {self._do(f'select i1 {anywhere}, i64 {bit}, i64 0')}"
+            )
+        return result
+
+    def _mask(self, value: str) -> str:
+        if value not in self.masks:
+            self.masks[value] = self._do(f"fcmp une {self.real} {value}, {self._constant(0.0)}")
+        return self.masks[value]
+
+    def _select(self, mask: str, chosen: str, otherwise: str) -> str:
+        return self._do(f"select {self.mask} {mask}, {self.real} {chosen}, {self.real} {otherwise}")
+
+    def _address(self, place: Node) -> str:
+        buffer, offset = place.data
+        if buffer == "shadow":
+            buffer, offset = "work", offset + self.work_size
+        return self._pointer(buffer, offset, layered=place.layers > 0)
+
+    def _element(self, node: Node, distance: int = 0) -> str:
+        """This layer's entry in the node's array, which has a zero beyond each end."""
+        if node not in self.arrays:
+            self.arrays[node] = 2 * self.work_size + self.scratch_size + 1
+            self.scratch_size += node.layers + 2
+        return self._pointer("work", self.arrays[node] + distance, layered=True)
+
+    def _pointer(self, buffer: str, offset: int, layered: bool) -> str:
+        index = self._do(f"add i64 {self.layer}, {offset}") if layered else offset
+        return self._do(f"getelementptr {self.real}, ptr %{buffer}, i64 {index}")
+
+    def _load(self, address: str) -> str:
+        return self._do(f"load {self.real}, ptr {address}, align 8")
+
+    def _store(self, value: str, address: str) -> None:
+        self.lines.append(f"store {self.real} {value}, ptr {address}, align 8")
+
+    def _constant(self, value: float) -> str:
+        return self._splat("double", _hex(value))
+
+    def _splat(self, kind: str, value: str) -> str:
+        return value if self.lanes == 1 else f"splat ({kind} {value})"
+
+    def _vector(self, kind: str) -> str:
+        return kind if self.lanes == 1 else f"<{self.lanes} x {kind}>"
+
+    def _fresh(self) -> str:
+        self.count += 1
+        return f"%v{self.count}"
+
+    def _do(self, instruction: str) -> str:
+        name = self._fresh()
+        self.lines.append(f"{name} = {instruction}")
+        return name

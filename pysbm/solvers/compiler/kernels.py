@@ -1,0 +1,138 @@
+"""Kernels: updates of a solver's memory, from which their own reverse passes are derived.
+
+A kernel writes what it overwrites to a frame of the tape. Its reverse puts that back, and moves
+the gradient, which lives in a shadow copy of the memory, from its results to what it read.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, Self
+
+from pysbm.solvers.compiler import graph
+from pysbm.solvers.compiler.derivatives import pull_back
+from pysbm.solvers.compiler.emit import Routine
+from pysbm.solvers.compiler.graph import ONE, ZERO, Node, Pace, where
+from pysbm.solvers.layout import AGAIN, FAILED, KEEP, NEEDS_NEXT
+
+
+class Memory:
+    """Hands out consecutive places in one buffer."""
+
+    def __init__(self, buffer: str) -> None:
+        self.buffer, self.size = buffer, 0
+
+    def place(self, layers: int = 0, pace: Pace = Pace.STATE, active: bool = False) -> Node:
+        node = graph.load(self.buffer, self.size, layers, pace, active)
+        self.size += layers or 1
+        return node
+
+    def place_for(self, node: Node) -> Node:
+        return self.place(node.layers, node.pace, node.active)
+
+
+def offset(place: Node) -> int:
+    return place.data[1]
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """Simultaneous assignments, as places and their new values.
+
+    Attributes
+    ----------
+    updates
+        Undone in reverse. They are made only in lanes where ``when`` holds.
+    results
+        Read straight after the call, so never undone.
+    control
+        The solver's bookkeeping, which the reverse pass sees only through ``graph.frozen``.
+    remember
+        Values that are cheaper to keep on the tape than to compute again.
+    again, needs_next, failed
+        Ask the time loop to repeat this kernel, to call the next one, or to give up.
+    """
+
+    updates: Mapping[Node, Node] = field(default_factory=dict)
+    results: Mapping[Node, Node] = field(default_factory=dict)
+    control: Mapping[Node, Node] = field(default_factory=dict)
+    remember: Sequence[Node] = ()
+    when: Node = ONE
+    again: Node = ZERO
+    needs_next: Node = ONE
+    failed: Node = ZERO
+
+    @property
+    def values(self) -> list[Node]:
+        assigned = (*self.updates.values(), *self.results.values(), *self.control.values())
+        return [*assigned, *self.remember, self.when, self.again, self.needs_next, self.failed]
+
+    def substitute(self, replacements: Mapping[Node, Node]) -> Self:
+        new = dict(zip(self.values, graph.substitute(self.values, replacements), strict=True))
+
+        def renewed(part: Any) -> Any:
+            if isinstance(part, Mapping):
+                return {place: new[value] for place, value in part.items()}
+            return new[part] if isinstance(part, Node) else [new[value] for value in part]
+
+        return replace(self, **{f.name: renewed(getattr(self, f.name)) for f in fields(self)})
+
+    def routines(self) -> tuple[Routine, Routine, int]:
+        """The forward routine, the reverse one, and the size of a frame."""
+        when = ONE if self.when is ONE else graph.frozen(self.when)
+        frame = Memory("frame")
+        saved = {place: frame.place_for(place) for place in self.updates}
+        gradient = self._gradient_stores(when)
+
+        known = {
+            v: place for place, v in self.updates.items() if v.args and v.layers == place.layers
+        }
+        worth_keeping = set(self.remember)
+
+        def is_kept(node: Node) -> bool:
+            return node not in known and (node.op == "frozen" or node in worth_keeping)
+
+        needed = graph.walk(gradient.values(), lambda node: node in known or is_kept(node))
+        saved |= {node: frame.place_for(node) for node in needed if node.args and is_kept(node)}
+        recalled = graph.substitute(list(gradient.values()), known | saved)
+        reverse = Routine(
+            [*zip(gradient, recalled, strict=True), *((p, saved[p]) for p in self.updates)]
+        )
+        forward = Routine(
+            [
+                *((place, node) for node, place in saved.items()),
+                *((place, where(when, value, place)) for place, value in self.updates.items()),
+                *self.results.items(),
+                *self.control.items(),
+            ],
+            {
+                AGAIN: self.again,
+                NEEDS_NEXT: self.needs_next,
+                FAILED: self.failed,
+                KEEP: self.when if self.updates or self.results else ZERO,
+            },
+        )
+        return forward, reverse, frame.size
+
+    def _gradient_stores(self, when: Node) -> dict[Node, Node]:
+        assigned = {p: v for p, v in (*self.updates.items(), *self.results.items()) if p.active}
+        pulled = pull_back((value, _shadow(place)) for place, value in assigned.items())
+        stores = {}
+        for place in dict.fromkeys([*assigned, *pulled]):
+            before = _shadow(place)
+            after = (ZERO if place in assigned else before) + pulled.get(place, ZERO)
+            stores[before] = where(when, after, before)
+        return stores
+
+
+def _shadow(place: Node) -> Node:
+    return graph.load("shadow", offset(place), place.layers, Pace.STATE, False)
+
+
+def hoist(kernels: Iterable[Kernel], pace: Pace, memory: Memory) -> tuple[Kernel, list[Kernel]]:
+    """Lift what changes only at ``pace`` into a kernel of its own. Returns it, and the rest."""
+    kernels = list(kernels)
+    values = [value for kernel in kernels for value in kernel.values]
+    nodes = graph.walk(values, lambda node: node.pace <= pace)
+    places = {node: memory.place_for(node) for node in nodes if node.pace == pace}
+    lifted = Kernel(updates={place: node for node, place in places.items()})
+    return lifted, [kernel.substitute(places) for kernel in kernels]

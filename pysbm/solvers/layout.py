@@ -1,0 +1,166 @@
+"""The memory layouts and raw-pointer helpers that compiled code shares with Python."""
+
+from typing import Any
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+# The kinds of kernel. The time loop calls the first eight, in this order, at each node in time.
+PARAMETERS, START, OBSERVE, JUMP, ENTER, PLAN, REFINE, STEP, RATES, RELEASE = KINDS = range(10)
+
+# The bits that a kernel returns.
+AGAIN, NEEDS_NEXT, FAILED, KEEP = 1, 2, 4, 8
+
+# Why a solve failed.
+NOT_FINITE, STEP_TOO_SMALL, TOO_MANY_STEPS, NO_EQUILIBRIUM, LIBRARY_GAVE_UP = range(1, 6)
+
+# What an unknown is to the search for an equilibrium.
+ANY_SIGN, MASS, INPUT_SCALE = range(3)
+
+LOG_LENGTH = 256
+LOG_HEADER = 3  # reason, run and time come before the parameter values
+
+
+def _record(*names: str, **typed: Any) -> np.dtype:
+    return np.dtype([*((name, np.int64) for name in names), *typed.items()], align=True)
+
+
+# Places count numbers from the start of the work array; each number is `lanes` doubles.
+PROGRAM = _record(
+    "failures",  # first, so that the record's address is the counter's
+    "log",
+    "forward",
+    "backward",
+    "equilibrium",
+    "equilibrium_backward",
+    "lanes",
+    "max_steps",
+    "work_size",  # without the shadow and the scratch space
+    "memory_size",  # with them
+    "largest_frame",
+    "status_place",
+    "parameter_place",
+    "parameter_count",
+    "output_place",
+    "output_count",
+    "roles",
+    "is_linear",
+    "stepper",  # what a library's stepper needs to know
+    kernels=(np.int64, len(KINDS)),
+    reverse_kernels=(np.int64, len(KINDS)),
+    frame_sizes=(np.int64, len(KINDS)),
+)
+
+# The head of a schedule, which is one array. The last four say where its sections start.
+SCHEDULE = _record(
+    "key",
+    "value_count",
+    "result_size",
+    "tape_size",
+    "runs",
+    "points",
+    "blocks",
+    "block_starts",
+    "instructions",
+    "lookups",
+    "rows",
+)
+
+DOUBLES = types.CPointer(types.float64)
+INTEGERS = types.CPointer(types.int64)
+# Numba passes a record as a pointer to it.
+PROGRAM_TYPE = numba.from_dtype(PROGRAM)
+SCHEDULE_TYPE = numba.from_dtype(SCHEDULE)
+
+# (program, schedule, first block, end block, values, results, tape, gradient)
+ENTRY = types.int64(PROGRAM_TYPE, SCHEDULE_TYPE, types.int64, types.int64, *[DOUBLES] * 4)
+# (work, frame, row, program)
+KERNEL = types.int64(DOUBLES, DOUBLES, DOUBLES, PROGRAM_TYPE)
+
+COMPILED: dict[str, Any] = {"cache": True, "error_model": "numpy"}
+HELPER: dict[str, Any] = {
+    "error_model": "numpy",
+    "no_cpython_wrapper": True,
+    "no_cfunc_wrapper": True,
+}
+
+
+@intrinsic
+def call(typing: Any, address: Any, *arguments: Any) -> Any:
+    """Call the C function at ``address``, which returns a 64-bit integer."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        passed = [builder.extract_value(values[1], i) for i in range(len(arguments))]
+        kind = ir.FunctionType(ir.IntType(64), [value.type for value in passed])
+        return builder.call(builder.inttoptr(values[0], kind.as_pointer()), passed)
+
+    return types.int64(types.int64, types.StarArgTuple.from_types(arguments)), generate
+
+
+@intrinsic
+def pointer(typing: Any, source: Any, kind: Any) -> Any:
+    """An address, a pointer or an array's data, as a pointer of the given type."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        value, target = values[0], context.get_value_type(signature.return_type)
+        if isinstance(source, types.Array):
+            value = context.make_array(source)(context, builder, value).data
+        convert = builder.inttoptr if isinstance(source, types.Integer) else builder.bitcast
+        return convert(value, target)
+
+    return kind.instance_type(source, kind), generate
+
+
+@intrinsic
+def after(typing: Any, start: Any, count: Any) -> Any:
+    """The pointer ``count`` elements on."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.gep(values[0], [values[1]])
+
+    return start(start, types.int64), generate
+
+
+@intrinsic
+def aligned(typing: Any, start: Any) -> Any:
+    """The next pointer on a cache line, at most seven doubles on."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        word = ir.IntType(64)
+        address = builder.add(builder.ptrtoint(values[0], word), word(63))
+        return builder.inttoptr(builder.and_(address, word(-64)), values[0].type)
+
+    return start(start), generate
+
+
+@intrinsic
+def keep_until_here(typing: Any, *arrays: Any) -> Any:
+    """Numba frees an array after its last use by name, whatever still points into it."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return context.get_dummy_value()
+
+    return types.none(types.StarArgTuple.from_types(arrays)), generate
+
+
+@intrinsic
+def _count(typing: Any, counter: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.atomic_rmw("add", values[0], ir.IntType(64)(1), "monotonic")
+
+    return types.int64(counter), generate
+
+
+@numba.njit(**HELPER)
+def log_failure(
+    program: Any, reason: float, run: int, time: float, values: Any, lookup: Any
+) -> None:
+    """Count a failure and note the run's parameters. Chains in threads may do so at once."""
+    number = _count(pointer(program, INTEGERS)) % LOG_LENGTH
+    entry = after(pointer(program.log, DOUBLES), number * (LOG_HEADER + program.parameter_count))
+    entry[0], entry[1], entry[2] = reason, run, time
+    for i in range(program.parameter_count):
+        entry[LOG_HEADER + i] = values[lookup[i * program.lanes + run % program.lanes]]

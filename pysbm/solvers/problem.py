@@ -1,0 +1,208 @@
+"""One solve, made ready: which program, which schedule, and how values and results are packed."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+import sympy
+
+from pysbm.errors import ModelError, SolverError
+from pysbm.solvers.compiler.native import widest_lanes
+from pysbm.solvers.failures import Failures
+from pysbm.solvers.program import Plan, program_for
+from pysbm.solvers.request import Input, Request
+from pysbm.solvers.runs import Run, Varying
+from pysbm.solvers.schedule import Integers, build_schedule, head_of
+from pysbm.solvers.settings import LIBRARY_METHODS, Solver
+from pysbm.system import System
+from pysbm.system.expressions import names_in, symbol
+from pysbm.tables.forcing import Floats
+
+
+def is_tensor(value: Any) -> bool:
+    return hasattr(value.values if isinstance(value, Varying) else value, "owner")
+
+
+class Problem:
+    """Runs of a system, with the results wanted at their times.
+
+    ``values`` are scalars or ``Varying``. With ``unknowns``, those values
+    are first guesses for each run, and the results are the values that make ``instants`` zero.
+    """
+
+    def __init__(
+        self,
+        system: System,
+        solver: Solver,
+        runs: Sequence[Run],
+        values: Mapping[str, Any],
+        instants: Sequence[sympy.Expr],
+        totals: Sequence[sympy.Expr] = (),
+        unknowns: Sequence[str] = (),
+    ) -> None:
+        self.run_names = tuple(run.name for run in runs)
+        self.in_graph = any(map(is_tensor, values.values()))
+        periods = sum(len(run.changes) + 1 for run in runs)
+        varying = {name: _as_varying(values[name], periods) for name in (*unknowns, *values)}
+        self.request = Request(
+            system,
+            solver,
+            lanes=_lanes(solver, len(runs)),
+            values={
+                name: Input(_layers(value), is_tensor(value) or name in unknowns)
+                for name, value in varying.items()
+            },
+            drivers=_drivers(system, runs, values, [*instants, *totals]),
+            events=tuple(n for n in system.events if any(n in run.forcing.events for run in runs)),
+            instants=tuple(instants),
+            totals=tuple(totals),
+            unknowns=tuple(unknowns),
+            advances=any(run.times[-1] > run.forcing.times[0] for run in runs if len(run.times)),
+        )
+        self._pieces, lookup, count = _lay_out(varying, unknowns, periods)
+        self.schedule = build_schedule(self.request, Plan(self.request).method, runs, lookup, count)
+        self.size, self._points = (
+            int(head_of(self.schedule)[n]) for n in ("result_size", "points")
+        )
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha1(self.schedule.data, usedforsecurity=False).hexdigest()[:12]
+
+    def solve(self) -> list[Any]:
+        """One vector per result, or an array of points by layers."""
+        flat = self._in_graph() if self.in_graph else self._at_once()
+        results, start = [], 0
+        for result in (*self.request.instants, *self.request.totals):
+            layers = len(self.request.system.thickness) * self.request.is_layered(result)
+            size = (layers or 1) * self._points
+            part = flat if size == self.size else flat[start : start + size]
+            results.append(part.reshape((layers, self._points)).T if layers else part)
+            start += size
+        return results
+
+    def _at_once(self) -> Floats:
+        values = np.concatenate([np.empty(0), *map(np.ravel, self._pieces)])
+        with Failures([(self.request, self.run_names)]) as failures:
+            results = run_forward(self.request, values, self.schedule, taped=False)[0]
+        if not np.isfinite(results).all():
+            raise SolverError(
+                f"{self.request.system.name} could not be solved: {failures.cause()}."
+            )
+        return results
+
+    def _in_graph(self) -> Any:
+        import pytensor.tensor as pt
+
+        from pysbm.solvers import ops
+
+        # Few, large nodes: each costs time at every gradient.
+        parts: list[Any] = []
+        for (are_numbers, are_vectors), group in groupby(self._pieces, _kind):
+            pieces = list(group)
+            if are_numbers:
+                parts.append(np.concatenate([np.ravel(piece) for piece in pieces]))
+            else:
+                parts += pieces if are_vectors else [pt.stack(pieces)]
+        return ops.apply(self, pt.cast(pt.concatenate(parts), "float64"))
+
+
+def run_forward(
+    request: Request, values: Floats, schedule: Integers, *, taped: bool
+) -> tuple[Floats, Floats]:
+    head = head_of(schedule)
+    results, tape = np.empty(head["result_size"]), np.empty(head["tape_size"] if taped else 1)
+    tape[0] = tape.size if taped else 0
+    _enter(
+        request,
+        "equilibrium" if request.unknowns else "forward",
+        schedule,
+        values,
+        results,
+        tape,
+        tape,
+    )
+    return results, tape
+
+
+def run_backward(
+    request: Request, values: Floats, schedule: Integers, tape: Floats, cotangent: Floats
+) -> Floats:
+    gradient = np.zeros(len(values))
+    entry = "equilibrium_backward" if request.unknowns else "backward"
+    _enter(request, entry, schedule, values, cotangent, tape, gradient)
+    return gradient
+
+
+def _enter(request: Request, entry: str, schedule: Integers, *arrays: Floats) -> None:
+    program, schedule = program_for(request), np.ascontiguousarray(schedule)
+    packed = [np.ascontiguousarray(array, dtype=np.float64) for array in arrays]
+    addresses = (array.ctypes.data for array in packed)
+    program.entry(entry)(
+        program.address, schedule.ctypes.data, 0, head_of(schedule)["blocks"], *addresses
+    )
+
+
+def _as_varying(value: Any, periods: int) -> Varying:
+    if isinstance(value, Varying):
+        return value
+    value = value if is_tensor(value) else np.asarray(value, dtype=np.float64)
+    return Varying(value, np.zeros(periods, dtype=np.int64))
+
+
+def _layers(value: Varying) -> int:
+    return value.index.shape[1] if value.index.ndim == 2 else 0
+
+
+def _lay_out(
+    values: Mapping[str, Varying], first: Sequence[str], periods: int
+) -> tuple[list[Any], Integers, int]:
+    """Join the values end to end. Returns the pieces, each period's places, and the length."""
+    sizes: dict[int, int] = {}
+    for value in values.values():
+        sizes[id(value.values)] = max(sizes.get(id(value.values), 0), int(value.index.max()) + 1)
+    rest = sorted(values, key=lambda name: _kind(values[name].values))
+    pieces, starts, count = [], {}, 0
+    for piece in (values[name].values for name in (*first, *rest)):
+        if id(piece) not in starts:
+            size, starts[id(piece)] = sizes[id(piece)], count
+            is_whole = not piece.ndim or (
+                piece.type.shape if is_tensor(piece) else piece.shape
+            ) == (size,)
+            pieces.append(piece if is_whole else piece[:size])
+            count += size
+    places = [starts[id(value.values)] + value.index for value in values.values()]
+    return pieces, np.column_stack(places or [np.zeros(periods, dtype=np.int64)]), count
+
+
+def _kind(piece: Any) -> tuple[bool, bool]:
+    """Whether a piece is plain numbers, and whether it is a vector in a graph."""
+    return not is_tensor(piece), is_tensor(piece) and piece.ndim > 0
+
+
+def _lanes(solver: Solver, runs: int) -> int:
+    if solver.method in LIBRARY_METHODS:
+        return 1
+    return min(widest_lanes(), 1 << (runs - 1).bit_length())
+
+
+def _drivers(
+    system: System, runs: Sequence[Run], values: Mapping[str, Any], results: Sequence[sympy.Expr]
+) -> dict[str, Input]:
+    """The model's drivers, and any other that the results name."""
+    forcings = [run.forcing for run in runs]
+    known = {*system.names, *system.observable, *values}
+    others = [n for result in results for n in names_in(result) if n not in known and "(" not in n]
+    rates = [name for name in system.events if name in forcings[0].drivers]
+    drivers = {}
+    for name in (*system.drivers, *system.preparations, *rates, *others):
+        for run in runs:
+            if name not in run.forcing.drivers:
+                raise ModelError(
+                    f"{name} is not known to {system.name}, nor a driver of {run.name}."
+                )
+        layers = len(system.thickness) * system.is_layered(symbol(name))
+        drivers[name] = Input(layers, interpolated=any(name in f.slopes for f in forcings))
+    return drivers

@@ -1,0 +1,84 @@
+"""Everything that decides what is compiled. Numbers that may change are not part of it."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import sympy
+
+from pysbm.solvers.settings import Solver
+from pysbm.system import System, storage
+from pysbm.system.expressions import symbol
+
+INPUT_SCALE_NAME = "input_scale"
+STOCK_NAME = "initial_stock"
+
+
+def initial_name(pool: str) -> str:
+    return f"initial_{pool}"
+
+
+def change_symbol(pool: str) -> sympy.Symbol:
+    """Names a pool's rate of change."""
+    return symbol(f"change({pool})")
+
+
+class Input(NamedTuple):
+    layers: int = 0
+    differentiated: bool = False
+    interpolated: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    """A system with its inputs and results, each in the order in which they lie in memory.
+
+    ``events`` are those that make the pools jump; any other is zero, or a rate among the
+    ``drivers``. With ``unknowns``, the results are residuals and those values are to be found.
+    """
+
+    system: System
+    solver: Solver
+    lanes: int
+    values: Mapping[str, Input]
+    drivers: Mapping[str, Input]
+    events: tuple[str, ...]
+    instants: tuple[sympy.Expr, ...]
+    totals: tuple[sympy.Expr, ...] = ()
+    unknowns: tuple[str, ...] = ()
+    advances: bool = True
+
+    @cached_property
+    def key(self) -> int:
+        digest = hashlib.sha256(json.dumps(storage.encode(self)).encode()).digest()
+        return 1 + (int.from_bytes(digest[:8]) >> 2)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Request) and self.key == other.key
+
+    def __hash__(self) -> int:
+        return self.key
+
+    def __repr__(self) -> str:
+        return f"{self.system.name}:{self.key:x}"
+
+    def is_layered(self, expression: sympy.Expr) -> bool:
+        changes = {change_symbol(pool): symbol(pool) for pool in self.system.pools}
+        return self.system.is_layered(expression.xreplace(changes))
+
+    @property
+    def is_differentiated(self) -> bool:
+        return any(value.differentiated for value in self.values.values())
+
+    @property
+    def row_size(self) -> int:
+        """A row holds the time, the time of its drivers, their values and slopes, and events."""
+        sizes = ((d.layers or 1) * (1 + d.interpolated) for d in self.drivers.values())
+        return 1 + self.interpolates + sum(sizes) + len(self.events)
+
+    @property
+    def interpolates(self) -> bool:
+        return any(driver.interpolated for driver in self.drivers.values())

@@ -1,0 +1,58 @@
+"""The choice of solver and its tolerances."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from pysbm.errors import ModelError, unknown_name
+
+NATIVE_METHODS = ("exponential", "rosenbrock", "map")
+LIBRARY_METHODS = ("cvodes", "scipy", "sunode")
+METHODS = ("auto", *NATIVE_METHODS, *LIBRARY_METHODS)
+
+# Pools below this share of the largest are held to an absolute tolerance.
+SMALL_POOL = 1e-6
+
+
+@dataclass(frozen=True)
+class Solver:
+    """How to solve. Everywhere a ``Solver`` is accepted, so is the name of a method.
+
+    Parameters
+    ----------
+    method
+        One of ``pysbm.solvers.METHODS``. ``"auto"`` chooses from the structure of the model.
+    rtol
+        Relative tolerance of each step. The default depends on the use.
+    atol
+        Absolute tolerance. The default follows the size of the pools, whatever their unit.
+    max_steps
+        Steps allowed in one run, on top of 100 for each change of drivers or output time.
+    """
+
+    method: str = "auto"
+    rtol: float | None = None
+    atol: float | None = None
+    max_steps: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.method not in METHODS:
+            raise ModelError(unknown_name("solver", self.method, METHODS))
+        if self.rtol is not None and not 1e-14 <= self.rtol <= 0.1:
+            raise ModelError(f"rtol must be between 1e-14 and 0.1, not {self.rtol}.")
+        for name, value in (("atol", self.atol), ("max_steps", self.max_steps)):
+            if value is not None and not value > 0:
+                raise ModelError(f"{name} must be positive, not {value}.")
+
+    @classmethod
+    def of(cls, choice: "str | Mapping[str, Any] | Solver") -> "Solver":
+        if isinstance(choice, Mapping):
+            for key in choice.keys() - cls.__dataclass_fields__.keys():
+                raise ModelError(unknown_name("solver setting", key, cls.__dataclass_fields__))
+            return cls(**choice)
+        return choice if isinstance(choice, Solver) else cls(choice)
+
+    def with_defaults(self, rtol: float, max_steps: int) -> Self:
+        # BDF's global error is far above its tolerance; Rosenbrock's is below.
+        rtol = rtol / 100 if self.method in LIBRARY_METHODS else rtol
+        return replace(self, rtol=self.rtol or rtol, max_steps=self.max_steps or max_steps)

@@ -1,0 +1,205 @@
+"""A system and a solver, as the simulator that calibration works with."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
+from typing import Any, Self
+
+import numpy as np
+import sympy
+
+from pysbm.errors import ModelError
+from pysbm.solvers import regrid
+from pysbm.solvers.problem import is_tensor
+from pysbm.solvers.request import INPUT_SCALE_NAME, initial_name
+from pysbm.solvers.runs import Results, Run, Start, Varying
+from pysbm.solvers.settings import Solver
+from pysbm.solvers.starts import computed_start, per_period
+from pysbm.solvers.stepping import solve
+from pysbm.system import Parameter, System
+from pysbm.system.expressions import names_in
+from pysbm.tables.forcing import Need
+
+# For sampling: errors far below any measurement's, and a stalled draw costs milliseconds.
+_SAMPLING_RTOL, _SAMPLING_STEPS = 1e-4, 100_000
+
+
+class SystemSimulator:
+    """Runs a snapshot of ``system``. See ``pysbm.calibration.simulator.Simulator``."""
+
+    def __init__(self, system: System, solver: str | Mapping[str, Any] | Solver = "auto") -> None:
+        if not system.pools:
+            raise ModelError(f"{system.name} has no pools: declare one with pool().")
+        self.system = system.copy()
+        self.solver = Solver.of(solver).with_defaults(_SAMPLING_RTOL, _SAMPLING_STEPS)
+
+    @property
+    def name(self) -> str:
+        return self.system.name
+
+    @property
+    def time_unit(self) -> str:
+        return self.system.time_unit
+
+    @property
+    def step(self) -> float | None:
+        return self.system.step
+
+    @property
+    def parameters(self) -> Mapping[str, Parameter]:
+        return self.system.parameters
+
+    @property
+    def derived(self) -> Mapping[str, sympy.Expr]:
+        system = self.system
+        formulas = ((name, formula.expression) for name, formula in system.derived.items())
+        return {name: system.expand(e) for name, e in formulas if system.is_constant(e)}
+
+    @property
+    def drivers(self) -> Mapping[str, Need]:
+        return self.system.drivers
+
+    @property
+    def events(self) -> Mapping[str, Need]:
+        return self.system.events
+
+    @property
+    def pools(self) -> Mapping[str, bool]:
+        return {name: pool.initial is not None for name, pool in self.system.pools.items()}
+
+    @property
+    def outputs(self) -> Mapping[str, str | None]:
+        return self.system.observable
+
+    @property
+    def inputs(self) -> sympy.Expr:
+        system = self.system
+        if "C" not in system.all_elements:
+            return sympy.S.Zero
+        return system.expand(system.written_out(system.budget("C").inflow))
+
+    def run(
+        self,
+        runs: Sequence[Run],
+        values: Mapping[str, Any],
+        *,
+        instants: Mapping[str, sympy.Expr],
+        totals: Mapping[str, sympy.Expr],
+        start: Start,
+    ) -> Results:
+        runs = [self._checked(run) for run in runs]
+        values = self._complete(values, runs, start)
+        for name, mean in self.system.means.items():
+            values |= per_period(
+                {name: self._run_mean(runs, values, start, name, mean.expression)}, runs
+            )
+        solved, started = self._solve(runs, values, start, [*instants.values()], [*totals.values()])
+        return Results(
+            dict(zip(instants, solved, strict=False)),
+            dict(zip(totals, solved[len(instants) :], strict=True)),
+            started,
+        )
+
+    def at_rest(self, run: Run) -> Run:
+        """The run under the time mean of its forcing, so that its outputs are steady too."""
+        forcing = regrid.at_rest(self.system, regrid.prepared(self.system, run.forcing))
+        return replace(run, forcing=forcing)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"system": self.system.to_dict(), "solver": asdict(self.solver)}
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> Self:
+        return cls(System.from_dict(stored["system"]), stored["solver"])
+
+    def _solve(
+        self,
+        runs: Sequence[Run],
+        values: Mapping[str, Any],
+        start: Start,
+        instants: Sequence[sympy.Expr],
+        totals: Sequence[sympy.Expr],
+    ) -> tuple[list[Any], dict[str, Any]]:
+        started = {}
+        if start.method != "given":
+            started = computed_start(self.system, self.solver, runs, values, start)
+            carried = [*map(initial_name, self.system.pools), *[INPUT_SCALE_NAME] * start.scale_run]
+            values = {
+                **values,
+                **per_period({n: started[n] for n in carried if n in started}, runs),
+            }
+        if not instants and not totals:
+            return [], started
+        return solve(self.system, self.solver, runs, values, instants, totals), started
+
+    def _run_mean(
+        self,
+        runs: Sequence[Run],
+        values: Mapping[str, Any],
+        start: Start,
+        name: str,
+        expression: sympy.Expr,
+    ) -> Any:
+        means = list(self.system.means)
+        circular = self.system.reads(names_in(expression), through_time=True)
+        if waiting := circular.intersection(means[means.index(name) :]):
+            raise ModelError(f"The run mean {name} depends, through the pools, on {min(waiting)}.")
+        if not all(math.isfinite(run.forcing.end) for run in runs):
+            # Constants have no record to average over, so the wanted times stand in for one.
+            ends = [run.times.max(initial=run.forcing.times[0] + (self.step or 1)) for run in runs]
+        else:
+            ends = [run.forcing.end for run in runs]
+        whole = [replace(run, times=np.array([end])) for run, end in zip(runs, ends, strict=True)]
+        [total], _ = self._solve(whole, values, start, (), [expression])
+        return total / (np.array(ends) - [run.forcing.times[0] for run in runs])
+
+    def _checked(self, run: Run) -> Run:
+        start, end, unit = run.forcing.times[0], run.forcing.end, self.time_unit
+        if not np.isfinite(run.times).all() or (np.diff(run.times) <= 0).any():
+            raise ModelError(f"The times wanted of {run.name} must be finite and increasing.")
+        if len(run.times) and not start <= run.times[0] <= run.times[-1] <= end + 1e-9 * abs(end):
+            raise ModelError(
+                f"{run.name} is driven from {unit} {start:g} to {end:g}, but results are wanted "
+                f"from {run.times[0]:g} to {run.times[-1]:g}."
+            )
+        if not self.system.preparations:
+            return run
+        spinup = run.spinup and regrid.prepared(self.system, run.spinup)
+        return replace(run, forcing=regrid.prepared(self.system, run.forcing), spinup=spinup)
+
+    def _complete(
+        self, given: Mapping[str, Any], runs: Sequence[Run], start: Start
+    ) -> dict[str, Any]:
+        """Add the defaults, and give layered starting values their second axis."""
+        system = self.system
+        values = {name: p.default for name, p in system.parameters.items()} | dict(given)
+        values |= dict.fromkeys(system.means, 1.0)
+        problems = [
+            f"The parameter {n} has no default: give it a value."
+            for n, v in values.items()
+            if v is None
+        ]
+        periods = sum(len(run.changes) + 1 for run in runs)
+        layered = {initial_name(name) for name, pool in system.pools.items() if pool.layered}
+        for name, value in values.items():
+            if value is None or isinstance(value, Varying):
+                continue
+            shape = value.type.shape if is_tensor(value) else np.shape(value)
+            if name in layered and shape in ((len(system.thickness),), (None,)):
+                vector = value if is_tensor(value) else np.asarray(value, dtype=np.float64)
+                values[name] = Varying(
+                    vector, np.tile(np.arange(len(system.thickness)), (periods, 1))
+                )
+            elif shape:
+                wanted = "one number, or one per layer" if name in layered else "one number"
+                problems.append(f"{name} must be {wanted}, not an array of shape {shape}.")
+        unset = [
+            n
+            for n, p in system.pools.items()
+            if p.initial is None and initial_name(n) not in values
+        ]
+        if unset and start.method == "given":
+            problems.append(f'{", ".join(unset)}: no starting value. Give initial=, or "steady".')
+        if problems:
+            raise ModelError(*problems)
+        return values

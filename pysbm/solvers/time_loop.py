@@ -1,0 +1,224 @@
+"""The one time loop, forward and backward, for every model and every stepper.
+
+Forward, it follows a schedule's instructions and stacks each kernel's frame on a tape. Backward,
+it unstacks the frames and calls the reverse kernels. All memory belongs to the call, so any number
+of threads can solve at once.
+
+A tape starts with its own capacity and the position at which each block of runs ends.
+"""
+
+from typing import Any
+
+import numba
+import numpy as np
+
+from pysbm.solvers.layout import (
+    AGAIN,
+    DOUBLES,
+    FAILED,
+    HELPER,
+    INTEGERS,
+    KEEP,
+    LIBRARY_GAVE_UP,
+    NOT_FINITE,
+    OBSERVE,
+    PARAMETERS,
+    RELEASE,
+    NEEDS_NEXT,
+    TOO_MANY_STEPS,
+    after,
+    aligned,
+    call,
+    keep_until_here,
+    log_failure,
+    pointer,
+)
+
+_GAVE_UP, _NOT_TAPED = -1, -2
+_BOTTOM = -1.0
+
+
+@numba.njit(inline="always")
+def _sections(schedule: Any) -> Any:
+    base = pointer(schedule, INTEGERS)
+    rows = pointer(after(base, schedule.rows), DOUBLES)
+    return after(base, schedule.instructions), after(base, schedule.lookups), rows
+
+
+@numba.njit(**HELPER)
+def _advance(
+    program: Any,
+    schedule: Any,
+    block: int,
+    values: Any,
+    results: Any,
+    work: Any,
+    tape: Any,
+    position: int,
+    capacity: int,
+) -> int:
+    """Solve one block of runs. Returns where its tape ends, unless that did not fit."""
+    points = schedule.points
+    lanes, work_size = program.lanes, program.work_size * program.lanes
+    instructions, lookups, rows = _sections(schedule)
+    starts = after(pointer(schedule, INTEGERS), schedule.block_starts)
+    status = after(work, program.status_place * lanes)
+    spare_frame = after(work, program.memory_size * lanes)
+    limit = capacity - work_size - (program.largest_frame + 2) * lanes
+    for i in range(work_size):
+        work[i] = 0.0
+    taping = position <= limit
+    if taping:
+        tape[position] = _BOTTOM
+        position += lanes
+
+    current, parameters, row = starts[block], lookups, rows
+    repeats, flags = 0, 0
+    while current < starts[block + 1] and not flags & FAILED:
+        kind, row = instructions[3 * current], after(rows, instructions[3 * current + 1])
+        lookup = after(lookups, instructions[3 * current + 2])
+        if kind == PARAMETERS:
+            parameters = lookup
+            for i in range(program.parameter_count * lanes):
+                work[program.parameter_place * lanes + i] = values[lookup[i]]
+        frame = after(tape, position) if taping else spare_frame
+        flags = call(program.kernels[kind], work, frame, row, program)
+        if taping and flags & KEEP:
+            position += (program.frame_sizes[kind] + 1) * lanes
+            tape[position - lanes] = current
+            taping = position <= limit
+        if kind == OBSERVE:
+            for lane in range(lanes):
+                for k in range(program.output_count if lookup[lane] >= 0 else 0):
+                    output = work[(program.output_place + k) * lanes + lane]
+                    results[k * points + lookup[lane]] = output
+                    if not np.isfinite(output):
+                        flags, status[lane] = FAILED, NOT_FINITE
+        if flags & AGAIN:
+            repeats += 1
+            if repeats > program.max_steps + 100 * (current - starts[block]):
+                flags, status[0] = FAILED, TOO_MANY_STEPS
+        else:
+            current += 1 if flags & NEEDS_NEXT else 2
+    if program.kernels[RELEASE]:
+        call(program.kernels[RELEASE], work, spare_frame, row, program)
+
+    if flags & FAILED:
+        lane = 0
+        while lane < lanes - 1 and status[lane] == 0:
+            lane += 1
+        log_failure(program, status[lane], block * lanes + lane, row[lane], values, parameters)
+        return _GAVE_UP
+    if not taping:
+        return _NOT_TAPED
+    for i in range(work_size):
+        tape[position + i] = work[i]
+    return position + work_size
+
+
+@numba.njit(**HELPER)
+def _retreat(
+    program: Any,
+    schedule: Any,
+    values: Any,
+    cotangent: Any,
+    gradient: Any,
+    work: Any,
+    tape: Any,
+    position: int,
+) -> bool:
+    """Unwind one block's tape, adding to ``gradient``. Returns whether that succeeded."""
+    points = schedule.points
+    lanes, work_size = program.lanes, program.work_size * program.lanes
+    instructions, lookups, rows = _sections(schedule)
+    shadow, first_parameter = after(work, work_size), program.parameter_place * lanes
+    position -= work_size
+    for i in range(work_size):
+        work[i], shadow[i] = tape[position + i], 0.0
+
+    flags = 0
+    while tape[position - lanes] != _BOTTOM and not flags & FAILED:
+        current = int(tape[position - lanes])
+        kind, row = instructions[3 * current], after(rows, instructions[3 * current + 1])
+        lookup = after(lookups, instructions[3 * current + 2])
+        position -= (program.frame_sizes[kind] + 1) * lanes
+        if kind == OBSERVE:
+            for lane in range(lanes):
+                for k in range(program.output_count if lookup[lane] >= 0 else 0):
+                    place = (program.output_place + k) * lanes + lane
+                    shadow[place] = cotangent[k * points + lookup[lane]]
+        elif kind == PARAMETERS:
+            for i in range(program.parameter_count * lanes):
+                work[first_parameter + i] = values[lookup[i]]
+        flags = call(program.reverse_kernels[kind], work, after(tape, position), row, program)
+        if kind == PARAMETERS:
+            for i in range(program.parameter_count * lanes):
+                gradient[lookup[i]] += shadow[first_parameter + i]
+                shadow[first_parameter + i] = 0.0
+    if program.kernels[RELEASE]:
+        call(program.kernels[RELEASE], work, tape, rows, program)
+    return not flags & FAILED
+
+
+@numba.njit(inline="always")
+def _memory(program: Any) -> Any:
+    return np.zeros((program.memory_size + program.largest_frame) * program.lanes + 8)
+
+
+def forward(
+    program: Any, schedule: Any, first: int, end: int, values: Any, results: Any, tape: Any, _: Any
+) -> int:
+    """Solve blocks ``first`` to ``end``. On failure all results are infinite, and 1 is returned."""
+    memory, capacity = _memory(program), int(tape[0])
+    work = aligned(pointer(memory, DOUBLES))
+    position, failed = 1 + schedule.blocks, 0
+    for block in range(first, end):
+        reached = _advance(
+            program, schedule, block, values, results, work, tape, position, capacity
+        )
+        if capacity:
+            tape[1 + block] = reached
+        if reached == _GAVE_UP:
+            for i in range(schedule.result_size):
+                results[i] = np.inf
+            tape[0], failed = _GAVE_UP, 1
+            break
+        # Once one block has not fitted, do not spend time on taping the start of the others.
+        position = capacity if reached == _NOT_TAPED else reached
+    keep_until_here(memory)
+    return failed
+
+
+def backward(
+    program: Any,
+    schedule: Any,
+    first: int,
+    end: int,
+    values: Any,
+    cotangent: Any,
+    tape: Any,
+    gradient: Any,
+) -> int:
+    """Add to ``gradient``. A block that is not on the tape is solved again, on one of its own."""
+    if tape[0] == _GAVE_UP:
+        return 1
+    memory, failed = _memory(program), 0
+    work = aligned(pointer(memory, DOUBLES))
+    results, own_tape = memory, memory
+    for block in range(first, end):
+        source, reached = tape, int(tape[1 + block])
+        while reached == _NOT_TAPED:
+            if own_tape is memory:
+                results, own_tape = np.empty(schedule.result_size), np.empty(1 << 17)
+            source, scrap = aligned(pointer(own_tape, DOUBLES)), pointer(results, DOUBLES)
+            capacity = own_tape.size - 8
+            reached = _advance(program, schedule, block, values, scrap, work, source, 0, capacity)
+            if reached == _NOT_TAPED:
+                own_tape = np.empty(4 * own_tape.size)
+        if not _retreat(program, schedule, values, cotangent, gradient, work, source, reached):
+            lookups = _sections(schedule)[1]
+            log_failure(program, float(LIBRARY_GAVE_UP), 0, np.nan, values, lookups)
+            gradient[0], failed = np.nan, 1
+            break
+    keep_until_here(memory, results, own_tape)
+    return failed
