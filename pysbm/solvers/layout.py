@@ -24,12 +24,12 @@ LOG_LENGTH = 256
 LOG_HEADER = 3  # reason, run and time come before the parameter values
 
 
-def _record(*names: str, **typed: Any) -> np.dtype:
+def record(*names: str, **typed: Any) -> np.dtype:
     return np.dtype([*((name, np.int64) for name in names), *typed.items()], align=True)
 
 
 # Places count numbers from the start of the work array; each number is `lanes` doubles.
-PROGRAM = _record(
+PROGRAM = record(
     "failures",  # first, so that the record's address is the counter's
     "log",
     "forward",
@@ -55,7 +55,7 @@ PROGRAM = _record(
 )
 
 # The head of a schedule, which is one array. The last four say where its sections start.
-SCHEDULE = _record(
+SCHEDULE = record(
     "key",
     "value_count",
     "result_size",
@@ -112,6 +112,14 @@ def pointer(typing: Any, source: Any, kind: Any) -> Any:
         return convert(value, target)
 
     return kind.instance_type(source, kind), generate
+
+
+@intrinsic
+def address_of(typing: Any, source: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.ptrtoint(values[0], ir.IntType(64))
+
+    return types.int64(source), generate
 
 
 @intrinsic

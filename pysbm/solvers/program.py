@@ -136,7 +136,9 @@ class Program:
         }.items():
             self.record[name] = value
         if RATES in kernels:
-            self._stepper = plan.library().attach(self.record, library.Places(equations, kernels))
+            self._stepper = plan.library().LibraryStepper(
+                self.record, library.Places(equations, kernels)
+            )
 
     def _load(self, kernels: dict[int, Kernel], equations: Equations, needs_reverse: bool) -> None:
         routines, record = {}, self.record

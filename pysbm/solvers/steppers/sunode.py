@@ -1,0 +1,84 @@
+"""The same rates through the ``sunode`` package, with its adjoint."""
+
+import operator
+import threading
+from collections.abc import Callable
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+import sympy
+
+from pysbm.errors import SolverError
+from pysbm.solvers.compiler import graph
+from pysbm.solvers.compiler.kernels import offset
+from pysbm.solvers.steppers.library import Places
+from pysbm.solvers.steppers.python_library import AbstractPythonStepper
+from pysbm.tables.forcing import Floats
+
+_ATOL = 1e-12  # sunode fixes it when the solver is made, before the size of the pools is known
+_TO_SYMPY: dict[str, Callable[..., Any]] = {
+    **{name: getattr(operator, name) for name in ("add", "sub", "mul", "neg")},
+    **{name: getattr(sympy, name) for name in ("sqrt", "exp", "log", "sin", "cos", "tanh")},
+    "power": operator.pow,
+    "reciprocal": lambda x: 1 / x,
+    "expm1": lambda x: sympy.exp(x) - 1,
+    "log1p": lambda x: sympy.log(1 + x),
+}
+
+
+def require() -> None:
+    if find_spec("sunode") is None:
+        raise SolverError(
+            'solver="sunode" needs the sunode package, which is not on PyPI: see '
+            'https://github.com/pymc-devs/sunode. solver="cvodes" runs the same method without it.'
+        )
+
+
+class LibraryStepper(AbstractPythonStepper):
+    def __init__(self, record: Any, places: Places) -> None:
+        from sunode.solver import AdjointSolver
+        from sunode.symode import SympyProblem
+
+        super().__init__(record, places)
+        self._coefficients = [offset(node) for node in places.coefficients]
+        self._wanted = [self._coefficients.index(place) for place in places.differentiated]
+        # sunode wants at least one parameter.
+        params, states = {"c": (len(self._coefficients) + 1,)}, {"y": (places.size,)}
+        problem = SympyProblem(params, states, self._rates_in_sympy, derivative_params=[("c",)])
+        atol = places.solver.atol or _ATOL
+        self._solver = AdjointSolver(problem, abstol=atol, reltol=self.rtol, checkpoint_n=1000)
+        self._in_use = threading.RLock()
+
+    def _rates_in_sympy(self, time: Any, state: Any, parameters: Any) -> dict[str, Any]:
+        known = dict(zip(self._coefficients, parameters.c, strict=False))
+        known |= {self.places.time: time, **dict(enumerate(state.y, start=self.places.trial))}
+        results, terms = list(self.places.rates_kernel.results.values()), {}
+        for node in graph.walk(results):
+            if node.layers or (node.args and node.op not in _TO_SYMPY):
+                raise SolverError(
+                    'solver="sunode" takes only smooth rates of pools without layers. Use "cvodes".'
+                )
+            if node.args:
+                terms[node] = _TO_SYMPY[node.op](*(terms[arg] for arg in node.args))
+            else:
+                terms[node] = known[offset(node)] if node.op == "load" else sympy.Float(node.data)
+        return {"y": np.array([terms[result] for result in results])}
+
+    def advance(self, work: Floats, begin: float, end: float, state: Floats) -> Floats:
+        reached = np.empty((1, len(state)))
+        with self._in_use:
+            self._solver.set_params_dict({"c": np.append(work[self._coefficients], 0.0)})
+            self._solver.solve_forward(begin, np.array([end]), state, reached)
+        return reached[0]
+
+    def retreat(
+        self, work: Floats, begin: float, end: float, state: Floats, cotangent: Floats
+    ) -> tuple[Floats, Floats]:
+        times, scale = np.array([end]), np.abs(cotangent).max()
+        _, gained, adjoint = self._solver.make_output_buffers(times)
+        with self._in_use:
+            self.advance(work, begin, end, state)
+            # Its backward tolerances are absolute, so the cotangent goes in at unit size.
+            self._solver.solve_backward(end, begin, times, [cotangent / scale], gained, adjoint)
+        return -scale * adjoint, scale * gained[self._wanted]
