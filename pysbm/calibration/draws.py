@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pytensor
 import pytensor.tensor as pt
+import xarray as xr
 from pytensor.compile.mode import Mode
 from pytensor.graph.replace import vectorize_graph
 
@@ -56,3 +57,9 @@ def evaluate_draws(outputs: Sequence[Any], draws: Mapping[Any, np.ndarray]) -> l
         For each variable, an array with one leading axis, of draws.
     """
     return compile_draws(outputs, list(draws))(*draws.values())
+
+
+def flat_draws(group: xr.Dataset, name: str) -> np.ndarray:
+    """Return a variable with its chains laid end to end."""
+    values = group[name].transpose("chain", "draw", ...).to_numpy()
+    return values.reshape(-1, *values.shape[2:])

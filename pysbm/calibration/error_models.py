@@ -114,6 +114,9 @@ class ErrorModel:
         if self.replicate_effects and len(self.replicates) < 2:
             raise ModelError("Replicate effects need more than one replicate.")
 
+        magnitude = float(np.abs(self.observed).mean()) or 1.0
+        self.size = max(float(self.observed.std()), 0.1 * magnitude)
+        self.usual_effect = self.size if self.replicate_effects == "offset" else 0.5
         self._own = self._default_parameters()
         check_keys("error parameter", chosen.get("priors", {}), self._own)
         possible = ["sigma", "sigma_relative", "sigma_replicate", "rho", "nu", *self._own]
@@ -150,15 +153,13 @@ class ErrorModel:
         def scale(size: float) -> Parameter:
             return Parameter(prior=Prior("HalfStudentT", nu=4, sigma=size), lower=POSITIVE)
 
-        magnitude = float(np.abs(self.observed).mean()) or 1.0
-        size = max(float(self.observed.std()), 0.1 * magnitude)
         own = dict(self.family.parameters)
         if self.unknown.any():
-            own["sigma"] = scale(1.0 if self.family.on_logs else size)
+            own["sigma"] = scale(1.0 if self.family.on_logs else self.size)
         if self.proportional:
             own["sigma_relative"] = scale(0.5)
         if self.replicate_effects:
-            own["sigma_replicate"] = scale(size if self.replicate_effects == "offset" else 0.5)
+            own["sigma_replicate"] = scale(self.usual_effect)
         if self.correlated:
             # A correlation near 1 lets the errors explain any trend, so the prior vanishes there.
             prior = Prior("Beta", alpha=1, beta=3)

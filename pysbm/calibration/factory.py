@@ -10,8 +10,9 @@ import pymc as pm
 import pytensor.tensor as pt
 from numpy.typing import NDArray
 
+from pysbm.calibration.centring import NormalEffects
 from pysbm.calibration.error_models import ErrorModel
-from pysbm.calibration.hierarchy import centring_for, groups_of, scaled_effects
+from pysbm.calibration.hierarchy import groups_of
 from pysbm.calibration.noise import Values
 from pysbm.calibration.plan import Plan
 from pysbm.calibration.random_variables import random_vector
@@ -66,6 +67,7 @@ def joined(vectors: Sequence[Any]) -> Any:
 def assemble(plan: Plan, kept: NDArray[np.bool_]) -> tuple[pm.Model, dict[str, Any]]:
     """Return the model, and the population value of each parameter in it."""
     with pm.Model(coords={OBSERVATION: plan.rows.index}, check_bounds=False, model=None) as model:
+        model.normal_effects = []
         vector, population = _add_prior(plan)
         values = _add_hierarchy(plan, population)
         # The solver picks from the one vector, which spares the graph a node for each scalar.
@@ -158,8 +160,8 @@ def _report(name: str, value: Any, columns: set[str], plan: Plan) -> None:
 
 def _replicate_effects(errors: ErrorModel, own: Values) -> Any:
     name, count = errors.name_of("replicate_effect"), len(errors.replicates)
-    centring = centring_for(len(errors.observed) / count)
-    effects = scaled_effects(name, own["sigma_replicate"], count, centring)
+    sd, each = own["sigma_replicate"], len(errors.observed) / count
+    effects = NormalEffects.add(name, sd, count, errors.usual_effect, each).values
     labels = pd.Index([":".join(filter(None, replicate)) for replicate in errors.replicates])
     dim = _dim(errors.name_of("replicate"), labels)
     return pm.Deterministic(_unused(name), effects, dims=dim)[errors.replicate]

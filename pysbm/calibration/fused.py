@@ -49,6 +49,9 @@ class Fused(Op):
         reverse = cls(_source("point, constants, change", gradient), size)
         return cls(_source("point, constants", results), len(results), reverse)
 
+    def __str__(self) -> str:
+        return f"Fused{{size={self.size}}}"
+
     def make_node(self, *inputs: Any) -> Apply:
         result = pt.vector(dtype="float64", shape=(self.size,))
         return Apply(self, [pt.as_tensor(vector) for vector in inputs], [result])

@@ -5,8 +5,8 @@ bounds to the real line. The sampler sees the same model in other coordinates:
 
 - Each term's effects are split into their mean and contrasts that sum to zero. The data fix the
   population value plus those means, so that sum is what is sampled, and no ridge is left.
-- Contrasts are centred in part: more so, the more observations each level has. To the same
-  degree they take up the coarser terms, so that regions do not trade off against their sites.
+- Contrasts are centred as far as the data resolve them. To the same degree they take up the
+  coarser terms, so that regions do not trade off against their sites.
 """
 
 import math
@@ -17,13 +17,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pymc as pm
 import pytensor.tensor as pt
 import sympy
 from numpy.typing import NDArray
 
+from pysbm.calibration.centring import NormalEffects
 from pysbm.calibration.noise import POSITIVE, Values
-from pysbm.calibration.priors import is_number, to_prior
+from pysbm.calibration.priors import to_prior
 from pysbm.calibration.problems import check_keys, listed
 from pysbm.errors import DataError, ModelError, unknown_name
 from pysbm.system.expressions import symbol
@@ -31,7 +31,7 @@ from pysbm.system.quantities import Parameter, Prior
 from pysbm.tables.forcing import Floats
 
 _BUILT_IN = ("site", "series", "year")
-_SETTINGS = ("by", "covariates", "sd", "slope", "centring")
+_SETTINGS = ("by", "covariates", "sd", "slope")
 
 
 def groups_of(periods: pd.DataFrame, columns: Sequence[str]) -> tuple[NDArray[np.int64], pd.Index]:
@@ -42,20 +42,6 @@ def groups_of(periods: pd.DataFrame, columns: Sequence[str]) -> tuple[NDArray[np
     return index, pd.Index([":".join(map(str, group)) for group in groups])
 
 
-def centring_for(observations_per_level: float) -> float:
-    """Return how far to centre effects: 0 suits levels with no data, and 1 those with plenty."""
-    return 0.9 * observations_per_level / (observations_per_level + 3)
-
-
-def scaled_effects(name: str, sd: Any, size: int, centring: float, coarser: Any = None) -> Any:
-    """Add independent normal effects to the model in context, centred in part."""
-    spread = sd**centring
-    if coarser is None:
-        return pm.Normal(f"{name}_raw", 0.0, spread, shape=size) * (sd / spread)
-    mean = centring * coarser
-    return (pm.Normal(f"{name}_raw", mean, spread, shape=size) - mean) * (sd / spread)
-
-
 @dataclass(frozen=True)
 class Variation:
     """How one parameter varies, as the user asked."""
@@ -64,7 +50,6 @@ class Variation:
     covariates: tuple[str, ...] = ()
     sd: Prior | None = None
     slope: Prior | None = None
-    centring: float | None = None
 
     @classmethod
     def read(cls, given: Any, sites: pd.DataFrame) -> "Variation":
@@ -84,16 +69,13 @@ class Variation:
         for column in covariates:
             if column not in sites.select_dtypes("number"):
                 raise ModelError(unknown_name("covariate", column, sites.select_dtypes("number")))
-        needs = {"sd": terms, "centring": terms, "slope": covariates}
+        needs = {"sd": terms, "slope": covariates}
         if idle := [key for key, users in needs.items() if key in settings and not users]:
             raise ModelError(f"{listed(idle)} would have no effect without 'by' or 'covariates'.")
         if not terms and not covariates:
             raise ModelError("Say what it varies by, such as 'site' or ('site', 'year').")
-        centring = settings.get("centring")
-        if centring is not None and not (is_number(centring) and 0 <= centring <= 1):
-            raise ModelError(f"centring is a number from 0 to 1, not {centring!r}.")
         sd, slope = (to_prior(settings[k]) if k in settings else None for k in ("sd", "slope"))
-        return cls(tuple(dict.fromkeys(terms)), covariates, sd, slope, centring)
+        return cls(tuple(dict.fromkeys(terms)), covariates, sd, slope)
 
     def parameter_names(self, name: str) -> list[str]:
         """Return the names of the sds and slopes that go with the parameter ``name``."""
@@ -149,7 +131,6 @@ class Term:
     columns: tuple[str, ...]
     index: NDArray[np.int64]
     levels: pd.Index
-    centring: float
 
     @property
     def dim(self) -> str:
@@ -185,6 +166,7 @@ class Effects:
     def __init__(
         self, name: str, how: Variation, periods: pd.DataFrame, observations: float, size: float
     ) -> None:
+        self.observations, self.size = observations, size
         self.terms: list[Term] = []
         for columns in how.terms:
             index, levels = groups_of(periods, columns)
@@ -192,9 +174,7 @@ class Effects:
                 raise ModelError(f"It cannot vary by {':'.join(columns)}: the data have only one.")
             if any(np.array_equal(index, term.index) for term in self.terms):
                 raise ModelError(f"{':'.join(columns)} forms the same groups as another term.")
-            centring = centring_for(observations / len(levels))
-            centring = centring if how.centring is None else how.centring
-            self.terms.append(Term(name, columns, index, levels, centring))
+            self.terms.append(Term(name, columns, index, levels))
         self.terms.sort(key=lambda term: len(term.levels))
 
         by_site = periods.drop_duplicates("site")
@@ -226,8 +206,10 @@ class Effects:
         for term in self.terms:
             count, sd = len(term.levels), values[term.name("sd")]
             coarser = [part for part, decided_by in parts if term.decides(decided_by)]
-            known = _to_contrasts(sum(coarser)[term.first_periods], count) if coarser else None
-            contrasts = scaled_effects(term.name("effect"), sd, count - 1, term.centring, known)
+            known = _to_contrasts(sum(coarser)[term.first_periods], count) if coarser else 0.0
+            contrasts = NormalEffects.add(
+                term.name("effect"), sd, count - 1, self.size, self.observations / count, known
+            ).values
             mean = sd * values[term.name("mean")] / math.sqrt(count)
             effects[term] = _from_contrasts(contrasts, count) + mean
             parts.append((effects[term][term.index], term.index))

@@ -23,23 +23,21 @@ def check_jars(
     simulator: Simulator,
     data: Data,
     forcings: Mapping[tuple[str, str], Forcing],
-    fixed: pd.DataFrame,
+    fixed: Mapping[tuple[str, str], Mapping[str, float]],
 ) -> None:
     """Compare what each run without inputs has respired with what it started with.
 
     ``fixed`` holds, by site and series, every value that is not sampled. Its ``initial_total`` is
-    the carbon at the start, if that is known.
+    the carbon at the start, or infinite if that is not known.
     """
     if measurement.expression != symbol(RESPIRATION) or measurement.control is not None:
         return
     unit = measurement.unit and integrated(measurement.unit, simulator.time_unit)
-    values = fixed.to_dict("index")
     excesses: dict[str, str] = {}
     for key, (respired, margin) in _respired(measurement, rows).iterrows():
-        if not _is_closed(simulator, forcings[key], values[key]):
+        if not is_closed(simulator, forcings[key], fixed[key]):
             continue
-        stocks = [values[key].get("initial_total"), data.carbon_stock(key[0], unit)]
-        held = min((stock for stock in stocks if stock is not None), default=np.inf)
+        held = min(fixed[key]["initial_total"], data.carbon_stock(key[0], unit) or np.inf)
         if respired - margin > held * (1 + 1e-9):
             name = repr(key[0]) if key[0] else "the jar"
             excesses.setdefault(key[0], f"{name} ({respired:.4g} of {held:.4g})")
@@ -71,7 +69,8 @@ def _respired(measurement: Measurement, rows: pd.DataFrame) -> pd.DataFrame:
     return each.groupby(RUN).mean()
 
 
-def _is_closed(simulator: Simulator, forcing: Forcing, fixed: Mapping[str, float]) -> bool:
+def is_closed(simulator: Simulator, forcing: Forcing, fixed: Mapping[str, float]) -> bool:
+    """Tell whether no carbon can enter, whatever the sampled parameters are."""
     if any(np.any(amounts) for _, amounts in forcing.events.values()):
         return False
     nothing = [

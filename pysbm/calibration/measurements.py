@@ -53,7 +53,9 @@ class Measurement:
         if not named and not set(names_in(expression)) & others:
             raise ModelError(unknown_name("output", text, simulator.outputs))
         units = {simulator.outputs[name] for name in named}
-        keeps_unit = len(units) == 1 and not _is_share(expression, named)
+        quantities = {**simulator.parameters, **simulator.drivers}
+        alike = [name for name, other in quantities.items() if other.unit in units - {None}]
+        keeps_unit = len(units) == 1 and not _is_share(expression, [*named, *alike])
         return cls(text, expression, unit=units.pop() if keeps_unit else None)
 
     @classmethod
@@ -226,11 +228,11 @@ def _is_per_area(unit: str | None) -> bool:
     return True
 
 
-def _is_share(expression: sympy.Expr, outputs: Collection[str]) -> bool:
-    """Tell whether the unit of these outputs cancels: doubling them all changes nothing."""
+def _is_share(expression: sympy.Expr, alike: Collection[str]) -> bool:
+    """Tell whether the unit of these quantities cancels: doubling them all changes nothing."""
     names = names_in(expression)
     values = dict(zip(names, np.linspace(0.31, 0.47, len(names)), strict=True))
-    doubled = values | {name: 2 * values[name] for name in outputs}
+    doubled = values | {name: 2 * values[name] for name in names if name in alike}
     with np.errstate(all="ignore"):
         return math.isclose(evaluate(expression, values, np), evaluate(expression, doubled, np))
 

@@ -10,13 +10,20 @@ import pandas as pd
 
 from pysbm.calibration.error_models import ErrorModel, settings_by_stream
 from pysbm.calibration.hierarchy import Variation, with_site_columns
-from pysbm.calibration.jars import check_jars
-from pysbm.calibration.measurements import RUN, Measurement
+from pysbm.calibration.jars import check_jars, is_closed
+from pysbm.calibration.measurements import RESPIRATION, RUN, Measurement
 from pysbm.calibration.noise import Values
 from pysbm.calibration.parameters import Parameters
 from pysbm.calibration.priors import is_number
-from pysbm.calibration.problems import Problems, check_keys
-from pysbm.calibration.simulation import Forcings, Simulation, read_forcings, with_spinups
+from pysbm.calibration.problems import Problems, check_keys, listed
+from pysbm.calibration.simulation import (
+    Forcings,
+    Key,
+    Measured,
+    Simulation,
+    read_forcings,
+    with_spinups,
+)
 from pysbm.calibration.simulator import Simulator
 from pysbm.calibration.starts import TOTAL, StartPlan, site_values
 from pysbm.errors import DataError, ModelError
@@ -99,15 +106,10 @@ class Plan:
                 self.simulation.periods,
                 len(self.rows),
             )
-        if not problems:
-            for measurement, rows in measured:
-                with problems.noted(measurement.name):
-                    check_jars(
-                        measurement, rows, simulator, data, self.forcings.runs, self._fixed()
-                    )
         problems.raise_all()
+        self._check_carbon(measured)
 
-    def _read_streams(self, named: set[str], pool_unit: str | None, problems: Problems) -> list:
+    def _read_streams(self, named: set[str], pool_unit: str | None, problems: Problems) -> Measured:
         measured = []
         for variable, observed in self.data.observations.groupby("variable"):
             with problems.noted(f"Stream {variable!r}"):
@@ -130,7 +132,7 @@ class Plan:
         self.measurements = {measurement.name: measurement for measurement, _ in measured}
         return measured
 
-    def _reference(self, measured: list) -> str | None:
+    def _reference(self, measured: Measured) -> str | None:
         if self.start.start.method == "given" or not self.start.shared:
             return None
         controls = {measurement.control for measurement, _ in measured} - {None}
@@ -139,7 +141,7 @@ class Plan:
             return controls.pop() if len(controls) == 1 else None
         return self.start.series
 
-    def _read_forcings(self, measured: list, has_start: bool) -> list:
+    def _read_forcings(self, measured: Measured, has_start: bool) -> Measured:
         """Read the forcings, and return the rows that are left once the start is set."""
         tables = (self.data, self.clock, self.reference)
         self.forcings = read_forcings(measured, self.simulator, self.declared, *tables)
@@ -151,7 +153,7 @@ class Plan:
         left = [(measurement, rows[~rows.index.isin(spent)]) for measurement, rows in measured]
         return [(measurement, rows) for measurement, rows in left if len(rows)]
 
-    def _read_errors(self, measured: list, errors: Any, problems: Problems) -> None:
+    def _read_errors(self, measured: Measured, errors: Any, problems: Problems) -> None:
         self.errors: dict[str, ErrorModel] = {}
         self._understood = set(self.measurements) - {
             measurement.name for measurement, _ in measured
@@ -181,17 +183,38 @@ class Plan:
             with problems.noted(setting):
                 check_keys("parameter", given, known)
 
-    def _fixed(self) -> pd.DataFrame:
-        """Return the values that are not sampled, by site and series, with the starting carbon."""
-        periods, pools = self.simulation.periods, self.simulator.pools
-        table = periods[RUN].assign(**self.parameters.prior.constants, **self.local)
-        given = [f"initial_{pool}" for pool in pools if f"initial_{pool}" in self.declared]
-        parts = [*given, TOTAL] if TOTAL in self.declared else [f"initial_{p}" for p in pools]
-        known = self.start.start.method == "given" and set(parts) <= set(table)
-        table = table.assign(**{TOTAL: table[parts].sum(axis=1) if known else np.inf})
-        return table.drop_duplicates(RUN).set_index(RUN)
+    def _check_carbon(self, measured: Measured) -> None:
+        """Refuse runs that start empty for want of inputs, or respire more than they hold."""
+        problems, fixed = Problems(), self._fixed_by_run()
+        at_rest = self.start.start.method in ("steady", "periodic")
+        spinups = self.forcings.spinups if at_rest and RESPIRATION in self.simulator.outputs else {}
+        if empty := [key for key in spinups if is_closed(self.simulator, spinups[key], fixed[key])]:
+            sites = listed(dict.fromkeys(site for site, _ in empty))
+            problems.add(
+                f"No carbon enters{f' at {sites}' * bool(empty[0][0])}, so a steady start would be "
+                "empty. Give the inputs, or starting pools such as initial = {'total': 'carbon'}."
+            )
+        for measurement, rows in measured:
+            with problems.noted(measurement.name):
+                check_jars(measurement, rows, self.simulator, self.data, self.forcings.runs, fixed)
+        problems.raise_all()
 
-    def simulation_of(self, measured: list, forcings: Forcings, sites: pd.DataFrame) -> Simulation:
+    def _fixed_by_run(self) -> dict[Key, dict[str, float]]:
+        """Return the values that are not sampled, with the starting carbon as the total."""
+        pools = [f"initial_{pool}" for pool in self.simulator.pools]
+        parts = (
+            [p for p in (*pools, TOTAL) if p in self.declared] if TOTAL in self.declared else pools
+        )
+        fixed = {}
+        for period, *key in self.simulation.periods[RUN].drop_duplicates().itertuples():
+            own = self.parameters.prior.constants | {n: v[period] for n, v in self.local.items()}
+            known = self.start.start.method == "given" and set(parts) <= own.keys()
+            fixed[key[0], key[1]] = own | {TOTAL: sum(own[p] for p in parts) if known else np.inf}
+        return fixed
+
+    def simulation_of(
+        self, measured: Measured, forcings: Forcings, sites: pd.DataFrame
+    ) -> Simulation:
         by_year = any("year" in how.columns for how in self.variations.values())
         simulation = Simulation(measured, forcings, self.clock, by_year=by_year)
         simulation.periods = with_site_columns(simulation.periods, sites, self.variations.values())

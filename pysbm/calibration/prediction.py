@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from pysbm.calibration.draws import flat_draws
 from pysbm.calibration.problems import check_keys
 from pysbm.calibration.recipe import required_recipe
-from pysbm.calibration.results import checked_count, flat_draws, tail_probabilities
+from pysbm.calibration.results import checked_count, tail_probabilities
 from pysbm.calibration.scenarios import TABLES, Scenario
 from pysbm.errors import FitError
 from pysbm.tables import Data

@@ -9,7 +9,7 @@ import pymc as pm
 import xarray as xr
 from pytensor.graph.traversal import ancestors
 
-from pysbm.calibration.draws import evaluate_draws
+from pysbm.calibration.draws import evaluate_draws, flat_draws
 from pysbm.calibration.factory import EXPECTED, OBSERVATION, OBSERVED, UNCONSTRAINED, joined
 from pysbm.calibration.plan import Plan
 from pysbm.calibration.recipe import required_recipe
@@ -142,12 +142,6 @@ def residual_variance(fit: xr.DataTree, variable: str | None = None) -> xr.DataA
     by_draw = np.broadcast_to(variance, expected.shape).mean(axis=1)
     coords = {name: posterior[name] for name in ("chain", "draw")}
     return xr.DataArray(by_draw.reshape(posterior.sizes["chain"], -1), coords, tuple(coords))
-
-
-def flat_draws(group: xr.Dataset, name: str) -> Floats:
-    """Return a variable with its chains laid end to end."""
-    values = group[name].transpose("chain", "draw", ...).to_numpy()
-    return values.reshape(-1, *values.shape[2:])
 
 
 def with_constants(plan: Plan, draws: Mapping[str, Floats]) -> dict[str, Any]:

@@ -92,9 +92,12 @@ class Scenario:
         self, name: str, keys: pd.DataFrame, times: Any, observed: Data
     ) -> tuple[Measurement, pd.DataFrame]:
         plan = self.plan
-        measurement = plan.measurements.get(name) or Measurement.of_output(
-            name, plan.simulator, plan.declared
-        )
+        measurement = plan.measurements.get(name)
+        if measurement is None:
+            measurement = Measurement.of_output(name, plan.simulator, plan.declared)
+            # No unit is worked out for a product, which may have any.
+            if not all(term.is_Symbol for term in measurement.expression.as_coefficients_dict()):
+                measurement = replace(measurement, unit=None)
         if measurement.control is not None:
             keys = keys[keys["series"] != measurement.control]
         rows = keys.merge(

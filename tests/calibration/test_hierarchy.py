@@ -4,9 +4,10 @@ import pytest
 from scipy import stats
 
 import pysbm
+from pysbm.calibration.centring import recentred
 from pysbm.calibration.draws import evaluate_draws
 from pysbm.errors import PysbmError
-from tests.calibration.helpers import K, decay, table
+from tests.calibration.helpers import K, decay, table, unfitted
 
 SITES = pd.DataFrame(
     {"site": list("abcde"), "region": list("nnnss"), "clay": [10.5, 20, 25, 40, 54.5]}
@@ -26,10 +27,12 @@ def prior_of(model, draws=4000):
     )
 
 
-@pytest.mark.parametrize("centring", [0, 0.6, 1])
-def test_the_samplers_coordinates_leave_the_plain_hierarchical_model(centring):
+@pytest.mark.parametrize("resolution", [0, 0.3, 100])
+def test_the_samplers_coordinates_leave_the_plain_hierarchical_model(resolution):
     """The density of the coordinates is that of independent effects, times the Jacobian."""
-    model = varied({"by": ["region/site", "year"], "covariates": "clay", "centring": centring})
+    model = varied({"by": ["region/site", "year"], "covariates": "clay"})
+    for effects in model.normal_effects:
+        effects.resolution.set_value(resolution)
     terms = ["region", "year", "site"]
     names = ["k_population", "k_slope_clay", *(f"k_sd_{t}" for t in terms)]
     outputs = model.replace_rvs_by_values(
@@ -63,6 +66,26 @@ def test_prior_draws_have_independent_effects_about_the_population_value():
     np.testing.assert_allclose(
         np.cov(departures.T), 0.09 * np.eye(5) + 0.04 * same_region, atol=0.01
     )
+
+
+@pytest.mark.parametrize("resolved", [False, True])
+def test_recentring_follows_the_data_and_leaves_the_draws_meaning_the_same(resolved):
+    model = varied("site")
+    fit, [effects] = unfitted(model, 2000), model.normal_effects
+    posterior, own = fit["posterior"].to_dataset(), effects.resolution.get_value()
+    free = {rv: posterior[rv.name].values[0] for rv in model.free_RVs}
+    if resolved:
+        values, *others = effects.draws(free)
+        pinned = np.random.default_rng(1).normal(0.3, 0.001, values.shape)
+        fit["posterior"][effects.raw.name].values[0] = effects.to_raw((pinned, *others), own)[0]
+
+    with recentred(model, fit) as restore:
+        assert (effects.resolution.get_value() < own) == resolved
+        [meant] = evaluate_draws([model["k"]], free)
+        restored = restore(posterior)
+    assert effects.resolution.get_value() == own
+    free = {rv: restored[rv.name].values[0] for rv in model.free_RVs}
+    np.testing.assert_allclose(evaluate_draws([model["k"]], free)[0], meant)
 
 
 def test_a_slope_is_per_standard_deviation_of_its_covariate():
@@ -102,7 +125,6 @@ def test_every_group_stays_within_the_bounds():
         ("clay", "holds measurements"),
         ({"covariates": ["region"]}, "Unknown covariate"),
         ({"by": "site", "slope": K}, "no effect"),
-        ({"by": "site", "centring": 2}, "from 0 to 1"),
     ],
 )
 def test_a_variation_that_makes_no_sense_is_refused(vary, message):

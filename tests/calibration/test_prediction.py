@@ -114,6 +114,8 @@ def test_a_cumulative_stream_is_predicted_as_running_totals_in_its_own_unit():
     wanted = 10 * (1 - np.exp(-draws_of(fit, "k")[:, None] * [5, 9])) * 44.009 / 12.011
     np.testing.assert_allclose(level(prediction, "respiration"), wanted)
     assert prediction["respiration"].attrs["unit"] == "mg CO2/g"
+    others = pysbm.predict(fit, [5.0], ["C", "1 - C / initial_C", "k * C"])
+    assert [output.attrs.get("unit") for output in others.values()] == ["mg C/g", None, None]
 
 
 def test_a_summary_has_a_row_for_each_source_of_uncertainty_that_applies(sites):

@@ -56,6 +56,11 @@ def test_treatments_start_from_one_steady_state(tables, initial):
     np.testing.assert_allclose(at_typical(model, "expected"), [10, 20 - 10 / np.e])
 
 
+def test_a_steady_start_without_inputs_is_refused():
+    with pytest.raises(PysbmError, match="No carbon enters"):
+        decay()(pysbm.Data(table([1.0])))
+
+
 def test_a_control_sets_the_start_by_default():
     streams = {"C": {"control": "control"}}
     model = decay()(pysbm.Data(table([0.0, 10.0], series="fed"), TREATMENTS, streams=streams))
