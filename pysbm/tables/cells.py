@@ -57,6 +57,11 @@ def as_text(column: pd.Series) -> pd.Series:
     return _each_distinct(column, lambda cells: pd.Series([*map(cell_text, cells)], dtype="str"))
 
 
+def parse_labels(column: pd.Series) -> pd.Series:
+    """As ``as_text``, with each accented letter in one form: macOS stores them in two parts."""
+    return _each_distinct(column, lambda cells: as_text(cells).str.normalize("NFC"))
+
+
 def parse_numbers(column: pd.Series) -> pd.Series:
     """Return floats, with NaN for missing cells."""
     if column.dtype.kind in "fiub":
@@ -107,6 +112,9 @@ def parse_times(column: pd.Series, date_format: str | None = None) -> pd.Series:
         raise DataError(f"column {column.name!r} holds durations. Give numbers and a time_unit.")
     if column.dtype.kind == "M":
         return _naive(column)
+    if date_format == "spreadsheet":
+        seconds = (parse_numbers(column) * 86400).round()
+        return _naive(pd.Timestamp("1899-12-30") + pd.to_timedelta(seconds, unit="s"))
     if not is_text(column) and date_format is None:
         return parse_numbers(column)
     text = as_text(column)
@@ -185,4 +193,4 @@ def cell_text(cell: Any) -> str:
 
 
 def _quoted(cell: Any) -> str:
-    return repr(cell_text(cell)[:60]) if cell_text(cell) else "an empty cell"
+    return repr(cell_text(cell)[:60]) if cell_text(cell) else "nothing"

@@ -1,6 +1,7 @@
 """Checks of settings, and of tables against one another."""
 
 import math
+import unicodedata
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from numbers import Real
@@ -95,33 +96,38 @@ def time_axis(
             "date_format reads numbers such as 1998 or 19980131 as dates."
         )
     if start is None and False in kinds:
-        first = min(column.min() for _, column in times)
-        if (time_unit == "year" and 1700 <= first <= 2200) or _is_compact_date(first):
+        first, last = min(c.min() for _, c in times), max(c.max() for _, c in times)
+        if form := _date_format_of(first, last, time_unit):
             raise DataError(
                 f"The times in {kinds[False]} begin at {first:.0f}, which looks like a date, but "
-                "runs start at 0. Give date_format to read them as dates, or set start."
+                f'runs start at 0. Give date_format = "{form}" to read them as dates, or set start.'
             )
     return None if start is None else float(to_axis(times[-1][1])[0]), True in kinds
 
 
-def _is_compact_date(number: float) -> bool:
-    digits = f"{number:.0f}"
-    return len(digits) in (8, 12, 14) and "17" <= digits[:2] <= "21" and "01" <= digits[4:6] <= "12"
+def _date_format_of(first: float, last: float, time_unit: str | None) -> str | None:
+    """Return the format in which numeric times make plausible dates, if there is one."""
+    if time_unit in (None, "year") and 1700 <= first < last <= 2200:
+        return "%Y"
+    if time_unit in (None, "day") and 25_000 <= first < last <= 60_000:
+        return "spreadsheet"
+    digits = f"{first:.0f}"
+    if "17" <= digits[:2] <= "21" and "01" <= digits[4:6] <= "12":
+        return {8: "%Y%m%d", 12: "%Y%m%d%H%M"}.get(len(digits))
+    return None
 
 
-def check_labels(keys: Iterable[Key], problems: Problems) -> None:
-    """Refuse sites that differ only in case, and likewise series: they would be run apart."""
-    for kind, labels in zip(("site", "series"), zip(*keys, strict=True), strict=False):
-        seen: dict[str, str] = {}
-        for label in sorted(set(labels)):
-            other = seen.setdefault(folded(label), label)
-            # Single letters are often codes: A and a for two levels of a treatment.
-            if other != label and len(label) > 2:
-                problems.add(
-                    f"The {kind} names {other!r} and {label!r} differ only in case or spacing. "
-                    "Recode one.",
-                    cause=f"{kind} names",
-                )
+def check_labels(kind: str, labels: Iterable[str], problems: Problems) -> None:
+    """Refuse names that differ only in case or the like: one thing would be taken for two."""
+    seen: dict[str, str] = {}
+    for label in sorted(set(labels)):
+        other = seen.setdefault(folded(unicodedata.normalize("NFKC", label)).rstrip("."), label)
+        # Short codes often differ in case on purpose, as A and a do.
+        if other != label and len(label) > 2:
+            problems.add(
+                f"The {kind} names {other!r} and {label!r} are nearly the same. Recode one.",
+                cause=f"{kind} names",
+            )
 
 
 def check_events_apply(

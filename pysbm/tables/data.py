@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from pysbm.errors import DataError, UnitError, unknown_name
+from pysbm.errors import DataError, unknown_name
 from pysbm.tables import checks
 from pysbm.tables.assembly import Assembler
 from pysbm.tables.clock import Clock, show_time, to_axis
@@ -131,7 +131,14 @@ class Data:
         self._events = Events(self._sheets["events"])
         self._spinup_events = Events(self._sheets["spinup_events"])
         self._set_observations(settings["streams"], problems)
-        checks.check_labels(self._known_keys, problems)
+        labels = {
+            "site": [site for site, _ in self._known_keys],
+            "series": [series for _, series in self._known_keys],
+            "variable": list(self._streams),
+            **self._sites.groups(),
+        }
+        for kind, names in labels.items():
+            checks.check_labels(kind, names, problems)
         problems.raise_any()
 
     def _set_observations(self, streams: dict[str, Stream], problems: Problems) -> None:
@@ -261,12 +268,7 @@ class Data:
 
     def carbon_stock(self, site: str, unit: str | None) -> float | None:
         """Return the site's property ``carbon`` in ``unit``, or None if it has none."""
-        carbon = self._sites.number("carbon", site)
-        if carbon is None:
-            return None
-        if unit and "carbon" not in self._units:
-            raise UnitError("The site property 'carbon' has no unit. Give it under units.")
-        return carbon * self.conversion(self._units.get("carbon"), unit, site)[0]
+        return self._sites.carbon(site, unit)
 
     def replace(self, **changes: Any) -> Self:
         """Return a copy with other tables or settings, named as in the constructor."""

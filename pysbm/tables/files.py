@@ -8,6 +8,8 @@ import lzma
 import re
 import zipfile
 import zlib
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -27,15 +29,23 @@ _OPENERS = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _SEPARATORS = "\t;|,"
 
 
-def read_grid(path: Path, table: Table, role: str) -> pd.DataFrame:
-    """Return every cell as stripped text. Rows and columns are numbered from 1."""
+def read_grid(path: Path, table: Table, role: str, is_name: Callable[[str], bool]) -> pd.DataFrame:
+    """Return every cell as stripped text. Rows and columns are numbered from 1.
+
+    Of several sheets, it is the one named after the ``role``, or the only one with an expected
+    header, as ``is_name`` tells.
+    """
     is_workbook = path.suffix.lower() in _WORKBOOKS
     for option in ("separator", "encoding") if is_workbook else ("sheet",):
         if getattr(table, option) is not None:
             raise DataError(f"{option} does not apply to this kind of file.")
     try:
         _check_bytes(path.stat().st_size)
-        grid = _read_workbook(path, table.sheet, role) if is_workbook else _read_csv(path, table)
+        grid = (
+            _read_workbook(path, table.sheet, role, is_name)
+            if is_workbook
+            else _read_csv(path, table)
+        )
     except FileNotFoundError:
         raise DataError(f"there is no such file ({path}).") from None
     except (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
@@ -129,16 +139,24 @@ def _recognise_separator(lines: list[str]) -> str:
     return best if lines_split(best) else " "
 
 
-def _read_workbook(path: Path, sheet: int | str | None, role: str) -> pd.DataFrame:
+def _read_workbook(
+    path: Path, sheet: int | str | None, role: str, is_name: Callable[[str], bool]
+) -> pd.DataFrame:
     from python_calamine import CalamineError, CalamineWorkbook
 
     _check_workbook_size(path)
     try:
         with CalamineWorkbook.from_path(path) as book:
             names = book.sheet_names
+            sheet_named = partial(book.get_sheet_by_name, load_merged_cells=False)
             if sheet is None:
-                filled = [name for name in names if book.get_sheet_by_name(name).height]
-                choices = [name for name in filled if name.strip().lower() == role] or filled
+                tops = {name: sheet_named(name).to_python(nrows=100) for name in names}
+                filled = [name for name in names if tops[name]]
+                choices = (
+                    [name for name in filled if name.strip().lower() == role]
+                    or [n for n in filled if any(is_name(cell_text(c)) for r in tops[n] for c in r)]
+                    or filled
+                )
                 if len(choices) > 1:
                     raise DataError(f"the workbook has the sheets {listed(filled)}. Give sheet.")
                 sheet = (choices or names)[0]
@@ -146,7 +164,7 @@ def _read_workbook(path: Path, sheet: int | str | None, role: str) -> pd.DataFra
                 sheet = names[sheet - 1]
             if str(sheet) not in names:
                 raise DataError(unknown_name("sheet", str(sheet), names))
-            rows = book.get_sheet_by_name(str(sheet)).to_python(skip_empty_area=False)
+            rows = sheet_named(str(sheet)).to_python(skip_empty_area=False)
     except CalamineError as error:
         raise DataError(f"the file cannot be read as a workbook: {error}.") from None
     return pd.DataFrame([[*map(cell_text, row)] for row in rows], dtype="str")

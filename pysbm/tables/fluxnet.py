@@ -68,7 +68,7 @@ def read_fluxnet(
     )
     problems = Problems()
     with problems.collect(f"{table.path[0].name}: "):
-        grid = read_grid(table.path[0], table, "")
+        grid = read_grid(table.path[0], table, "", is_stamp)
         frame = interpret(grid, table, gap_filled_by_default=gap_filled).reset_index(drop=True)
         frame.attrs["units"] = units_of(frame)
         return frame
@@ -77,7 +77,7 @@ def read_fluxnet(
 
 def interpret(grid: pd.DataFrame, table: Table, *, gap_filled_by_default: bool) -> pd.DataFrame:
     """Turn the cells of a FLUXNET file into the table that ``read_fluxnet`` describes."""
-    text = find_table(grid, table, lambda cell: _header(cell) in _STAMPS).rename(columns=_header)
+    text = find_table(grid, table, is_stamp).rename(columns=_header)
     names = [name for name in text if name not in _STAMPS and cells.has_numbers(text[name], ",")]
     text = with_decimal_points(text, names, table.decimal)
     problems = Problems()
@@ -90,20 +90,26 @@ def interpret(grid: pd.DataFrame, table: Table, *, gap_filled_by_default: bool) 
             columns[name] = values.mask(values == _MISSING)
     problems.raise_any()
     gap_filled = gap_filled_by_default if table.gap_filled is None else table.gap_filled
-    if table.max_quality_flag is not None and not gap_filled:
-        raise DataError("max_quality_flag has no effect on measured values. Set gap_filled.")
     daily = _is_daily(columns["time"], columns["end"])
     matches = [match for name in names if (match := _FILLED.fullmatch(name))]
     matches.sort(key=lambda match: _FILLINGS.index(match[2]))
+    idle = {o for o in ("max_quality_flag", "min_good_fraction") if getattr(table, o) is not None}
     for plain, match in {match[1] + match[3]: match for match in matches}.items():
         filled, flag = columns[match[0]], columns.get(f"{match[0]}_QC")
         if flag is not None:
             is_share = daily and match[2] != "_F_ANNOPTLM"
+            if is_share or gap_filled:
+                idle.discard("min_good_fraction" if is_share else "max_quality_flag")
             filled = filled.where(_is_good(flag, table, gap_filled, is_share))
         if gap_filled:
             columns[plain] = filled.fillna(columns[plain]) if plain in columns else filled
         elif plain not in columns and flag is not None:
             columns[plain] = filled
+    if idle:
+        raise DataError(
+            f"{min(idle)} has no effect here. max_quality_flag is for gap-filled values with "
+            "flags; min_good_fraction is for daily FLUXNET2015 files."
+        )
     return pd.DataFrame(columns)
 
 
@@ -119,6 +125,10 @@ def units_of(frame: pd.DataFrame) -> dict[str, str]:
         for name in frame
         if (stem := name.partition("_")[0]) in units and not name.endswith(("_QC", "_N"))
     }
+
+
+def is_stamp(cell: str) -> bool:
+    return _header(cell) in _STAMPS
 
 
 def _header(cell: str) -> str:

@@ -82,7 +82,7 @@ def _without_blanks(grid: pd.DataFrame) -> pd.DataFrame:
         return grid
     filled = np.sum([(grid[number] != "").to_numpy() for number in grid], axis=0)
     first = grid.iloc[:, 0]
-    comment = first.str.startswith("#") & (
+    comment = first.str.startswith(("#", "```")) & (
         (filled == 1) | (first.str.startswith("# ") & (filled < np.median(filled)))
     )
     return grid[(filled > 0) & ~comment]

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from pysbm.errors import DataError
@@ -16,7 +15,7 @@ from pysbm.tables.reading import read_frame, read_table
 from pysbm.tables.records import setting_for
 from pysbm.tables.sheet import Sheet
 from pysbm.tables.spelling import time_unit_name
-from pysbm.tables.table import Table, as_table
+from pysbm.tables.table import Table, as_frame, as_table, is_columns
 from pysbm.tables.units import convert
 
 
@@ -34,13 +33,8 @@ def _read(source: Any, role: str) -> list[Sheet]:
         return [source]
     if isinstance(source, pd.DataFrame):
         return read_frame(source, role)
-    if isinstance(source, Mapping) and ("time" in source or "month" in source):
-        try:
-            single = all(np.ndim(value) == 0 for value in source.values())
-            frame = pd.DataFrame(dict(source), index=[0] if single else None)
-        except ValueError as error:
-            raise DataError(f"{role}: the columns do not make a table. {error}.") from None
-        return read_frame(frame, role)
+    if isinstance(source, Mapping) and is_columns(source):
+        return read_frame(as_frame(source), role)
     if isinstance(source, Mapping) and not source:
         return []
     if isinstance(source, Table | Mapping | str | os.PathLike):

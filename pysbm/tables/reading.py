@@ -38,7 +38,7 @@ def read_frame(frame: pd.DataFrame, role: str) -> list[Sheet]:
     if frame.iloc[:, 0].hasnans and len(frame) > 1:
         frame = frame.dropna(how="all")
     problems = Problems()
-    with problems.collect(f"{role}, "):
+    with problems.collect(f"{role}: "):
         return tidy(Sheet(with_standard_names(frame, role), role), role)
     raise problems.error()
 
@@ -48,7 +48,7 @@ def read_table(table: Table, role: str) -> list[Sheet]:
     problems = Problems()
     sheets = []
     for sheet in _files(table, role) if table.path else _inline(table, role):
-        with problems.collect(f"{sheet.source}, "):
+        with problems.collect(f"{sheet.source}: "):
             for part in tidy(reshape(sheet, table, role), role):
                 part = by_day(part, table, role) if table.daily else part
                 sheets.append(repeated(part, table.repeat, role) if table.repeat else part)
@@ -85,9 +85,10 @@ def _file(path: Path, table: Table, role: str) -> pd.DataFrame:
             cell.casefold() in expected
             or standard_name(cell, role) in KINDS[role].names
             or bool(pattern.fullmatch(cell))
+            or (table.format == "fluxnet" and fluxnet.is_stamp(cell))
         )
 
-    grid = read_grid(path, table, role)
+    grid = read_grid(path, table, role, is_name)
     if table.format == "fluxnet":
         measured = role == "observations"
         frame = fluxnet.interpret(grid, table, gap_filled_by_default=not measured)

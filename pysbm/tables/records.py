@@ -156,7 +156,7 @@ def _merge_repeats(
             when = f" at {where.axis} {show_time(times[a], where.dated)}" * bool(where.axis)
             advice = "Keep one" if where.axis else "Add a 'time' column"
             raise DataError(
-                f"{where.source}, rows {where.rows[a]} and {where.rows[b]}: conflicting values of "
+                f"{where.source}: rows {where.rows[a]} and {where.rows[b]}: conflicting values of "
                 f"{name}{place(where.key)}{when}, {column[a]:g} and {column[b]:g}. "
                 f"{advice}, or tell the rows apart by site or series."
             )

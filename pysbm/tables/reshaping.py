@@ -147,7 +147,7 @@ def _extract(column: pd.Series, pattern: str) -> pd.Series:
 
 def _present(option: str, column: pd.Series, values: Iterable[Any]) -> list[str]:
     """Return each value as the column spells it. One that no row has is likely a slip."""
-    labels = cells.as_text(column).unique().tolist()
+    labels = cells.parse_labels(column).unique().tolist()
     spelt = {v: find_column(cells.cell_text(v), labels) for v in values}
     if absent := [cells.cell_text(v) for v, label in spelt.items() if label is None]:
         raise DataError(
@@ -157,7 +157,7 @@ def _present(option: str, column: pd.Series, values: Iterable[Any]) -> list[str]
 
 
 def _recode(column: pd.Series, codes: Mapping[str, str]) -> pd.Series:
-    text = cells.as_text(column)
+    text = cells.parse_labels(column)
     mapping = dict(zip(_present("recode", column, codes), codes.values(), strict=True))
     return text.map(mapping).fillna(text).astype("str")
 
@@ -184,7 +184,7 @@ def _filter(sheet: Sheet, table: Table, *, ranges: bool) -> Sheet:
 def _among(frame: pd.DataFrame, option: str, name: str, rule: Any) -> np.ndarray:
     column = frame[_column(option, name, frame)]
     values = _present(option, column, rule if isinstance(rule, list | tuple) else [rule])
-    return cells.as_text(column).isin(values).to_numpy()
+    return cells.parse_labels(column).isin(values).to_numpy()
 
 
 def _within(frame: pd.DataFrame, option: str, name: str, rule: Mapping[str, Any]) -> np.ndarray:

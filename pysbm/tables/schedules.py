@@ -88,9 +88,13 @@ def _periodic(frame: pd.DataFrame, repeat: Repeat, kind: str) -> tuple[pd.DataFr
     if unmatched := [show_time(t, dated) for t in skip if np.abs(starts - t).min() > slack]:
         raise DataError(f"repeat: no repetition starts at {listed(unmatched)}, given in except.")
     skipped = np.isin(cycle, [np.abs(starts - t).argmin() for t in skip])
-    # A driver needs the row after the last, to say how long that one holds.
-    reach = times[times > last + slack].min() if kind == "drivers" else last + slack
-    return rows[times <= reach].copy(), skipped[times <= reach]
+    kept = times <= last + slack
+    if kind == "drivers":
+        # An empty row says how long the last one holds, and that the schedule is over.
+        closing = times == times[~kept].min()
+        rows.loc[closing, [name for name in rows if name not in DRIVER_INDEX]] = np.nan
+        kept |= closing
+    return rows[kept].copy(), skipped[kept]
 
 
 def _period(every: float | str, dated: bool) -> tuple[float, int]:

@@ -9,6 +9,7 @@ import pandas as pd
 from pysbm.errors import DataError, UnitError
 from pysbm.tables.problems import Problems, place
 from pysbm.tables.sheet import Sheet
+from pysbm.tables.spelling import factors
 from pysbm.tables.units import SITE_PROPERTIES, conversion
 
 
@@ -29,7 +30,7 @@ class Sites:
                 for row, site, value in zip(given.index, given["site"], given[name], strict=True):
                     if values.setdefault(site, value) != value:
                         problems.add(
-                            f"{sheet.source}, row {row}: conflicting values of {name}"
+                            f"{sheet.source}: row {row}: conflicting values of {name}"
                             f"{place((site, ''))}, {values[site]!r} and {value!r}. "
                             "A site has one row.",
                             cause=sheet.source,
@@ -43,6 +44,14 @@ class Sites:
         }
         return pd.DataFrame(columns, index=pd.Index(sites, dtype="str", name="site"))
 
+    def groups(self) -> dict[str, list[str]]:
+        """Return the labels in each column that is not numeric."""
+        return {
+            name: labels
+            for name, values in self.properties.items()
+            if (labels := [value for value in values.values() if isinstance(value, str)])
+        }
+
     def number(self, name: str, site: str) -> float | None:
         """Return a numeric property, or None where it is not given."""
         values = self.properties.get(name, {})
@@ -53,6 +62,15 @@ class Sites:
             return None if value is None else float(value)
         except ValueError:
             raise DataError(f"{name}{place((site, ''))} is {value!r}, not a number.") from None
+
+    def carbon(self, site: str, unit: str | None) -> float | None:
+        carbon, declared = self.number("carbon", site), self._units.get("carbon")
+        if carbon is None or not unit:
+            return carbon
+        if not declared:
+            raise UnitError("The site property 'carbon' has no unit. Give it under units.")
+        of_carbon = "% C" if factors(declared) == factors("%") else declared
+        return carbon * self.conversion(of_carbon, unit, site)[0]
 
     def conversion(
         self, from_unit: str | None, to_unit: str | None, site: str

@@ -52,10 +52,10 @@ _SUBSTANCES = {
 _SUBSTANCES |= {word.capitalize(): name for word, name in _SUBSTANCES.items() if word.islower()}
 _ANY_SUBSTANCE = "|".join(sorted(_SUBSTANCES, key=len, reverse=True))
 _GAS = "CO2|CH4|N2O|NO3|NH4|NH3|NO|N2"
-_POWER = r"(?:\s*(?:\^|\*\*)\s*[({]?([-+]?\d)[)}]?|([-+]?\d)(?!\d))?"
+_POWER = r"(?:(?:\s*(?:\^|\*\*)\s*)?(?P<power>[-+]?\d)(?!\d))?"
 _TOKEN = re.compile(
-    rf"\s*(?:(?P<mark>[/*(])|(?P<number>\d+(?:\.\d+)?(?:e[-+]?\d+)?)"
-    rf"|(?P<word>(?:{_ANY_SUBSTANCE})(?![A-Za-z])|[A-Za-z_°]+|[%‰)])){_POWER}"
+    rf"\s*(?:(?P<mark>[/*(])|(?:(?P<number>(?<![A-Za-z\d])\d+(?:\.\d+)?(?:e[-+]?\d+)?)"
+    rf"|(?P<word>(?:{_ANY_SUBSTANCE})(?![A-Za-z])|[A-Za-z_°]+|[%‰)])){_POWER})"
 )
 
 
@@ -115,6 +115,7 @@ def _respell(unit: str) -> str:
     for pattern, replacement in [
         ("[−–‐]", "-"),
         ("μ", "u"),
+        (r"(?:\^|\*\*)[({]([-+]?\d)[)}]", r"^\1"),
         (r"[·⋅•×]|(?<!\d)\.|\.(?!\d)", " "),
         (r"(?:°|\bdeg(?:rees?)?)[ _]*(C|F)(?:elsius|ahrenheit)?\b", r"deg\1"),
         (r"\bper\b", "/"),
@@ -134,7 +135,7 @@ def _product(tokens: list[re.Match[str]], unit: str) -> list[Factor]:
     dividing = after_slash = False
     while tokens:
         token = tokens.pop(0)
-        power = int(token[4] or token[5] or 1)
+        power = int(token["power"] or 1)
         word = token["word"] or token["number"]
         if word == ")":
             return [term._replace(power=term.power * power) for term in terms]

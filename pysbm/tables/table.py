@@ -9,9 +9,13 @@ from datetime import date
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
+import numpy as np
+import pandas as pd
 from pydantic import BeforeValidator, Field, PositiveInt
 
+from pysbm.errors import DataError
 from pysbm.tables.options import Options
+from pysbm.tables.problems import listed
 
 
 def _as_list(given: Any) -> Any:
@@ -21,6 +25,7 @@ def _as_list(given: Any) -> Any:
 type Several[T] = Annotated[list[T], BeforeValidator(_as_list)]
 
 _SOURCES = ("path", "rows", "constants", "climatology")
+_ROW_LABELS = ("time", "date", "year", "month", "site", "series", "variable", "event", "value")
 _FILE_OPTIONS = ("format", "sheet", "cells", "header", "separator", "decimal", "encoding")
 
 
@@ -84,7 +89,7 @@ class Table(Options):
     keep, drop
         Per column, the values of the rows to keep or drop, or a range ``{min, max}``.
     date_format
-        A ``strptime`` format for ``time`` and ``end``.
+        A ``strptime`` format for ``time`` and ``end``, or ``"spreadsheet"`` for day numbers.
     valid
         Per column, ``[lowest, highest]``. Values outside count as missing.
     scale
@@ -178,9 +183,23 @@ def _compiled(pattern: str) -> re.Pattern[str]:
 
 
 def as_table(given: Any) -> Any:
-    """Spell out the short forms: a path, or a mapping of constants."""
+    """Spell out the short forms: a path, a mapping of columns, or a mapping of constants."""
     if isinstance(given, str | os.PathLike):
         return {"path": given}
-    if isinstance(given, Mapping) and not any(key in given for key in _SOURCES):
-        return {"constants": dict(given)}
-    return given
+    if not isinstance(given, Mapping) or any(key in given for key in _SOURCES):
+        return given
+    if is_columns(given):
+        return {"rows": as_frame(given).to_dict("records")}
+    return {"constants": dict(given)}
+
+
+def is_columns(given: Mapping[str, Any]) -> bool:
+    """Tell columns from constants, whose lists are values by layer."""
+    return any(np.ndim(v) for name, v in given.items() if str(name).lower() in _ROW_LABELS)
+
+
+def as_frame(columns: Mapping[str, Any]) -> pd.DataFrame:
+    try:
+        return pd.DataFrame(dict(columns))
+    except ValueError as error:
+        raise DataError(f"The columns {listed(columns)} do not make a table: {error}.") from None

@@ -123,7 +123,7 @@ def _observations(sheet: Sheet) -> Sheet:
     frame = with_time(sheet.frame)
     notes = _check_columns(frame, ("time", "variable", "value"), OBSERVATION_COLUMNS)
     parsers: dict[str, Parser] = {
-        **dict.fromkeys(LABELS, cells.as_text),
+        **dict.fromkeys(LABELS, cells.parse_labels),
         **dict.fromkeys(("time", "end"), cells.parse_times),
         **dict.fromkeys(("top_cm", "bottom_cm", "value", "sd"), cells.parse_measurements),
     }
@@ -152,7 +152,7 @@ def _observations(sheet: Sheet) -> Sheet:
 def _each_driver(sheet: Sheet) -> Iterable[Sheet]:
     frame = _complete(sheet.frame, ("unit",))
     names = cells.as_text(frame["variable"])
-    cells.refuse(names, names == "", "is not allowed here.")
+    cells.refuse(names, names == "", "is given where a value is needed.")
     notes = sheet.notes
     for (name, unit), rows in frame.groupby([names.array, cells.as_text(frame["unit"]).array]):
         units = {
@@ -171,15 +171,15 @@ def _drivers(sheet: Sheet) -> Sheet:
     elif parts := [name for name in frame if name in _DATE_PARTS and name != "month"]:
         raise DataError(f"column {parts[0]!r} makes no date without a year. Call it 'time'.")
     index: dict[str, Parser] = {
-        "site": cells.as_text,
-        "series": cells.as_text,
+        "site": cells.parse_labels,
+        "series": cells.parse_labels,
         "time": cells.parse_times,
         "month": cells.parse_months,
     }
     names = [name for name in frame if name not in index]
     _refuse_misspelt(names, [name for name in ("site", "series", "time") if name not in frame])
     unreadable = {
-        name: f"{sheet.source}, column {name!r}: it holds no numbers."
+        name: f"{sheet.source}: column {name!r} holds no numbers."
         for name in names
         if len(frame) > 1 and not cells.has_numbers(frame[name])
     }
@@ -201,7 +201,7 @@ def _events(sheet: Sheet) -> Sheet:
     required = ("month" if yearly else "time", "event", "amount")
     notes = _check_columns(frame, required, (*EVENT_COLUMNS, "unit"))
     parsers: dict[str, Parser] = {
-        **dict.fromkeys(("site", "series", "event", "unit"), cells.as_text),
+        **dict.fromkeys(("site", "series", "event", "unit"), cells.parse_labels),
         "time": cells.parse_times,
         "month": cells.parse_months,
         "day": cells.parse_numbers,
@@ -227,18 +227,23 @@ def _sites(sheet: Sheet) -> Sheet:
         _check_columns(frame, ("site",), ("site",))
     parsers: dict[str, Parser] = dict.fromkeys(frame, _property)
     problems = Problems()
-    table = _parse(frame, parsers | {"site": cells.as_text}, problems)
+    table = _parse(frame, parsers | {"site": cells.parse_labels}, problems)
     _require(table, ("site",), problems)
     problems.raise_any()
+    if "site" in table:
+        is_summary = table["site"].str.fullmatch("total|sum|mean|average", case=False)
+        cells.refuse(table["site"], is_summary, "is not a site. Leave it out with cells or drop.")
     return sheet.with_frame(_complete(table, ("site",)))
 
 
 def _property(column: pd.Series) -> pd.Series:
-    """Return numbers if every cell is one, and otherwise labels of groups."""
-    if column.dtype.kind not in "fiu":
-        text = cells.as_text(column)
-        missing = text.isin(cells.MISSING)
-        if not (missing | text.str.fullmatch(cells.NUMBER)).all():
+    """Return labels of groups, or numbers. Whole numbers among labels are labels too."""
+    if column.dtype.kind not in "fiu" and column.name not in SITE_PROPERTIES:
+        text = cells.parse_labels(column)
+        is_number = text.str.fullmatch(cells.NUMBER)
+        is_label = ~is_number & ~text.isin(cells.MISSING)
+        has_fractions = (is_number & text.str.contains(".", regex=False)).any()
+        if is_label.any() and not (has_fractions and is_number.sum() > is_label.sum()):
             return text.mask(text == "")
     return cells.parse_measurements(column)
 
@@ -261,7 +266,7 @@ def _require(table: pd.DataFrame, names: Iterable[str], problems: Problems) -> N
             if name in ("site", "series") and empty.all():
                 continue
             with problems.collect():
-                cells.refuse(column, empty, "is not allowed here.")
+                cells.refuse(column, empty, "is given where a value is needed.")
 
 
 def _complete(table: pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:

@@ -48,6 +48,7 @@ _CHEMISTRY = {
     "soil": ("soil", 1.0, 1.0),
 }
 _MASS, _MOLES = (("[mass]", 1),), (("[substance]", 1),)
+_VOLUME = (("[length]", 3),)
 _TEMPERATURES = ("K", "degC", "degF")
 _AS_MASS_RATIO = {"percent": "cg/g", "permille": "mg/g", "ppm": "ug/g"}
 
@@ -165,7 +166,8 @@ def _route(
         )
         return round((hundred - zero) / 100, 14), zero, {}
     gases = {t.substance for t in source + target if t.power > 0} - {None, "C", "N", "soil"}
-    if len(gases) > 1:
+    # Water by weight is not water by volume.
+    if len(gases) > 1 or {_ratio_of(source), _ratio_of(target)} == {_MASS, _VOLUME}:
         return None
     ratio = _size(source, target, from_unit).times(_size(target, source, to_unit), -1)
     for count in range(len(properties) + 1):
@@ -187,10 +189,14 @@ def _route(
 
 def _size(terms: tuple[Factor, ...], other: tuple[Factor, ...], unit: str) -> _Size:
     """Size a unit, taking from the ``other`` unit whatever it leaves unsaid."""
-    if len(terms) == 1 and terms[0].name in _AS_MASS_RATIO and _is_mass_ratio(other):
+    is_share = len(terms) == 1 and terms[0].name in _AS_MASS_RATIO
+    if is_share and not terms[0].substance and ("C", -1) in [(t.substance, t.power) for t in other]:
+        raise UnitError(f"Write {unit!r} as '% C' for carbon in soil, or as '% of C'.")
+    has_mass = any(_base(t.name, written(other))[1] in (_MASS, _MOLES) for t in other)
+    if is_share and (has_mass or terms[0].substance):
         part, whole = factors(_AS_MASS_RATIO[terms[0].name])
         terms = (part._replace(substance=terms[0].substance), whole)
-    elif not terms and _is_mass_ratio(other) and not other[0].substance:
+    elif not terms and _ratio_of(other) == _MASS and not other[0].substance:
         terms = factors("g/g")
     named = [t.substance for t in other if t.substance and t.power > 0]
     size = _Size(1.0, {})
@@ -218,11 +224,15 @@ def _implied(named: list[str], other: tuple[Factor, ...], *, moles: bool, unit: 
     return named[0] if moles else _CHEMISTRY[named[0]][0]
 
 
-def _is_mass_ratio(terms: tuple[Factor, ...]) -> bool:
+def _ratio_of(terms: tuple[Factor, ...]) -> tuple[tuple[str, float], ...] | None:
+    """Return what a unit such as g/kg or m3/m3 is a ratio of; None for any other unit."""
     named = [t for t in terms if not t.name[0].isdigit()]
-    return [t.power for t in named] == [1, -1] and all(
-        _base(t.name, written(terms))[1] == _MASS for t in named
+    if len(named) != 2 or named[0].power <= 0 or named[1].power >= 0:
+        return None
+    top, bottom = (
+        tuple((d, n * abs(t.power)) for d, n in _base(t.name, written(terms))[1]) for t in named
     )
+    return top if top == bottom else None
 
 
 @cache
