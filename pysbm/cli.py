@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs, so that ``--help`` is quick."""
 
+import gc
 import math
 import sys
 from pathlib import Path
@@ -176,6 +177,9 @@ def main() -> None:
         # Progress shows at once in a log file too, and a name such as Δ14C on any console.
         if reconfigure := getattr(stream, "reconfigure", None):
             reconfigure(line_buffering=True, errors="backslashreplace")
+    # Importing PyMC makes millions of objects that last. Searching them for garbage, now and at
+    # exit, would take a fifth of a short run.
+    gc.set_threshold(200_000, 20, 20)
     try:
         app(prog_name="pysbm")
     except PysbmError as error:
@@ -183,3 +187,5 @@ def main() -> None:
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
         sys.exit(f"Error: {place}{error.strerror or error}.")
+    finally:
+        gc.freeze()

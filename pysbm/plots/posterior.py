@@ -6,6 +6,7 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection, PolyCollection
+from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
 from pysbm.errors import FitError, unknown_name
@@ -30,25 +31,29 @@ def prior_posterior(
     """
     names = _scalars(fit, names)
     ax = _rows(ax, names)
-    shapes, colours = [], []
+    shapes, colours, priors = [], [], []
     for row, name in enumerate(names):
         posterior = fit["posterior"][name].to_numpy().ravel()
         low, high = np.quantile(posterior, [0.001, 0.999])
-        layers = [(posterior, (colour(0), 0.6))]
+        high += (high == low) * (1 + abs(low)) * 1e-6
+        layers = [(posterior, (colour(0), 0.55))]
         if "prior" in fit and name in fit["prior"]:
             prior = fit["prior"][name].to_numpy().ravel()
             # A vague prior is cut off, or the posterior would be a hairline.
             reach = 2 * (high - low)
             lowest, highest = np.quantile(prior, [0.002, 0.998])
             low, high = np.clip(lowest, low - reach, low), np.clip(highest, high, high + reach)
-            layers.insert(0, (prior, (PALE, 1.0)))
+            layers.insert(0, (prior, (PALE, 0.6)))
         for draws, paint in layers:
             heights = _density(draws, low, high)
             outline = np.column_stack([np.linspace(0, 1, len(heights)), row - 0.62 * heights])
             shapes.append(np.vstack([[0, row], outline, [1, row]]))
             colours.append(paint)
-        for x, side in ((0, "left"), (0.5, "center"), (1, "right")):
-            write(ax, x, row + 0.16, f"{low + x * (high - low):.3g}", ha=side, color=GREY, size=7.5)
+        priors += [shapes[-2][1:-1]] if len(layers) > 1 else []
+        for tick in MaxNLocator(4, steps=[1, 2, 5], min_n_ticks=2).tick_values(low, high):
+            if -0.02 < (x := (tick - low) / (high - low)) < 1.02:
+                write(ax, x, row + 0.16, f"{tick:z.6g}", color=GREY, size=8)
+    ax.add_collection(LineCollection(priors, colors=GREY, linewidths=0.8, zorder=3), autolim=False)
     ax.add_collection(PolyCollection(shapes, facecolors=colours, linewidths=0), autolim=False)
     return ax
 
@@ -117,7 +122,7 @@ def _rows(ax: Axes | None, names: Sequence[str]) -> Axes:
     ax = axes(ax, ROW_HEIGHT * max(len(names), 1))
     margin = 0.06 + 0.025 * min(max(map(len, names), default=0), 22)
     ax.set_axis_off()
-    ax.set(xlim=(-margin, 1.01), ylim=(max(len(names), 1) - 0.7, -0.7))
+    ax.set(xlim=(-margin, 1.07), ylim=(max(len(names), 1) - 0.7, -0.7))
     for row, name in enumerate(names):
         write(ax, -0.03, row - 0.25, name, ha="right")
     return ax

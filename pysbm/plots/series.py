@@ -11,7 +11,7 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
 from pysbm import calibration
 from pysbm.errors import FitError, unknown_name
-from pysbm.plots.style import GREY, INK, axes, colour, finish, legend
+from pysbm.plots.style import GREY, INK, axes, colour, finish, legend, typeset
 from pysbm.tables.spelling import SECONDS, time_unit_name
 
 # Beyond this many points, a bitmap is smaller and quicker than shapes.
@@ -196,7 +196,7 @@ def _points(ax: Axes, x: Any, rows: pd.DataFrame, paint: str, among: int = 0) ->
 
 
 def _quantity(rows: pd.DataFrame) -> str:
-    units = [unit for unit in rows["unit"].dropna().unique() if unit] if "unit" in rows else []
+    units = [*filter(None, map(typeset, rows["unit"].unique()))] if "unit" in rows else []
     if len(units) > 1:
         raise FitError(f"These rows are in several units, {units}. Draw those of one unit.")
     return rows["variable"].iloc[0] + "".join(f" ({unit})" for unit in units)

@@ -1,5 +1,6 @@
 """The look that all plots share."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -27,6 +28,14 @@ def literal(text: object, longest: int = 56) -> str:
     if len(words) > longest:
         words = words[: longest - 1] + "…"
     return words.replace("$", r"\$")
+
+
+def typeset(unit: str | None) -> str:
+    """Write a unit with raised powers, and that of a pure number as nothing."""
+    raised = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
+    if not isinstance(unit, str) or unit == "1":
+        return ""
+    return re.sub(r"\^(-?\d+)(?![.\d])", lambda power: power[1].translate(raised), unit)
 
 
 def axes(ax: Axes | None, height: float = HEIGHT) -> Axes:

@@ -17,7 +17,7 @@ from pysbm.plots.posterior import ROW_HEIGHT
 from pysbm.plots.series import distinct_uncertainties
 from pysbm.plots.style import GREY, entitle
 from pysbm.report.given import Given, given
-from pysbm.report.parts import Grid, Picture, decimals, interval, picture, spread_over
+from pysbm.report.parts import Grid, Picture, decimals, interval, moments, picture, spread_over
 from pysbm.system.printing import text
 from pysbm.tables.problems import counted
 
@@ -184,13 +184,17 @@ def _predictions(table: pd.DataFrame, plan: Plan) -> Block:
             own = ends[keys].merge(last[last["uncertainty"] == kind], how="left")
             ends[_UNCERTAINTY[kind]] = interval(own["lower"], own["upper"])
     when = "date" if plan.clock.dated else f"{_unit(plan)}s"
-    ends = ends.rename(columns={"time": when}).rename(columns=str.capitalize)
+    ends = (
+        ends.assign(time=moments(ends["time"]))
+        .rename(columns={"time": when})
+        .rename(columns=str.capitalize)
+    )
     return Block(pictures, remarks, Grid.of(ends, len(keys) - 1, most=2 * _MOST_PANELS))
 
 
 def _projection(rows: pd.DataFrame, plan: Plan, ax: Any) -> None:
     observed = plan.data.observations
-    comparable = observed[observed["unit"] == rows["unit"].iloc[0]]
+    comparable = observed[observed["unit"].isin(["", rows["unit"].iloc[0]])]
     measurement = plan.measurements.get(rows["variable"].iloc[0])
     # A total over the projection's intervals is not one over the observations'.
     is_total = measurement is not None and measurement.kind == "total"

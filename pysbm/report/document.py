@@ -10,7 +10,7 @@ from pysbm import plots
 from pysbm.comparison import verdict
 from pysbm.plots.scores import swept_columns
 from pysbm.report.accounts import Account, Block
-from pysbm.report.parts import Grid, decimals, interval, picture
+from pysbm.report.parts import Grid, decimals, interval, moments, picture
 
 _AT_MEAN = "_at_posterior_mean"
 _MOST_SWEEP_PICTURES = 12
@@ -83,7 +83,7 @@ def _quantities(table: pd.DataFrame) -> Block:
         "Model": table["model"],
         "Definition": table["output"],
         "Unit": table["unit"],
-        "Time": table["time"],
+        "Time": moments(table["time"]),
         "At the mean parameters": table["at_posterior_mean"],
         "Median": table["median"],
         "90 % interval": interval(table["lower"], table["upper"]),

@@ -8,6 +8,7 @@ import pandas as pd
 
 from pysbm.calibration.plan import Plan
 from pysbm.calibration.recipe import Recipe
+from pysbm.plots.style import typeset
 from pysbm.report.parts import Grid, readable
 from pysbm.tables.problems import counted
 
@@ -34,7 +35,11 @@ class Given:
 
 def given(recipe: Recipe) -> Given:
     plan = recipe.plan
-    constants = plan.parameters.prior.constants
+    constants = {
+        name: value
+        for name, value in plan.parameters.prior.constants.items()
+        if name in plan.declared or name in recipe.fixed
+    }
     declared = [plan.declared.get(name) for name in constants]
     fixed = pd.DataFrame(
         {
@@ -92,7 +97,7 @@ def _start(plan: Plan) -> str:
 def _measured(plan: Plan, variable: str, count: int) -> str:
     measurement = plan.measurements[variable]
     words = f"{counted(count, 'observation')} of {measurement.expression}"
-    words += f" ({measurement.unit} in the model)" * bool(measurement.unit)
+    words += f" ({typeset(measurement.unit) or 'no unit'} in the model)" * bool(measurement.unit)
     words += f" {_KINDS[measurement.kind]}"
     if measurement.control is not None:
         relation = "divided by" if measurement.contrast == "ratio" else "less"
@@ -123,10 +128,15 @@ def _drivers(plan: Plan) -> Iterator[tuple[str, str, str | None, str]]:
             low, high = (f"{f(np.concatenate(values)):.6g}" for f in (np.min, np.max))
             span = low if low == high else f"{low} to {high}"
             is_default = need.default is not None and span == f"{need.default:.6g}"
-            yield name, units.get(name, "no unit"), need.unit, span + " (default)" * is_default
+            yield (
+                name,
+                units.get(name, "no unit"),
+                typeset(need.unit),
+                span + " (default)" * is_default,
+            )
     for name, need in plan.simulator.events.items():
         amounts = np.concatenate(
             [run.events[name][1] for run in runs if name in run.events] or [[]]
         )
         total = f"{counted(len(amounts), 'event')}, {readable(amounts.sum())} in all"
-        yield name, units.get(name, "no unit"), need.unit, total
+        yield name, units.get(name, "no unit"), typeset(need.unit), total

@@ -2,7 +2,6 @@
 
 import base64
 import io
-import math
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,7 +11,7 @@ import matplotlib
 import pandas as pd
 from matplotlib.figure import Figure
 
-from pysbm.plots.style import HEIGHT, WIDTH
+from pysbm.plots.style import HEIGHT, WIDTH, typeset
 
 MOST_ROWS = 40
 # Text stays text, which is quick, and lets the browser find a font for any script.
@@ -48,6 +47,8 @@ class Grid:
     def of(cls, table: pd.DataFrame, labels: int = 1, most: int = MOST_ROWS) -> "Grid":
         """Show the first rows of a table, leaving out columns that are empty."""
         text = table.head(most).astype(object).map(readable)
+        if "Unit" in text:
+            text["Unit"] = text["Unit"].map(typeset)
         filled = (text != "").any().to_numpy()
         text = text.loc[:, filled]
         rows = text.to_numpy().tolist()
@@ -85,8 +86,13 @@ def readable(value: Any) -> str:
         return "yes" if value else "no"
     if not pd.api.types.is_number(value):
         return str(value)
-    whole = math.isfinite(value) and 1000 <= abs(value) < 1e9
-    return (f"{value:,.0f}" if whole else f"{value:.3g}").replace("-", "−")
+    whole = pd.api.types.is_integer(value) or value == 0 or 99.95 <= abs(value) < 1e9
+    return (f"{value:z,.0f}" if whole else f"{value:#.3g}").replace("-", "−")
+
+
+def moments(times: pd.Series) -> pd.Series:
+    """Word times in full: to three figures, 2019.5 would be another year."""
+    return times.map(lambda time: f"{time:.10g}" if isinstance(time, float) else readable(time))
 
 
 def decimals(values: pd.Series, places: int) -> pd.Series:

@@ -60,7 +60,11 @@ class Outlook:
         problems = Problems()
         if (projection := self.projection) is not None:
             with problems.noted("projection"):
-                asked = (_times(projection, plan), projection.outputs, _select(projection))
+                asked = (
+                    projection_times(projection, plan),
+                    projection.outputs,
+                    _select(projection),
+                )
                 tables = projection.tables(self.folder)
                 baseline = Scenario(plan, tables, *asked)
                 for name, scenario in self.scenarios.items():
@@ -80,7 +84,7 @@ class Outlook:
         if (projection := self.projection) is None:
             return found
         plan = required_recipe(fit).plan
-        times, tables = _times(projection, plan), projection.tables(self.folder)
+        times, tables = projection_times(projection, plan), projection.tables(self.folder)
         measured = Scenario(plan, tables, times, projection.outputs, _select(projection)).measured
         rows = pd.concat([rows[["site", "series", "time"]] for _, rows in measured])
         sites = np.unique(rows["site"])
@@ -146,7 +150,7 @@ def _as_times(times: list[Any]) -> np.ndarray:
     return np.array(times, dtype=float if all(numeric) else "datetime64[us]")
 
 
-def _times(projection: Projection, plan: Plan) -> np.ndarray | None:
+def projection_times(projection: Projection, plan: Plan) -> np.ndarray | None:
     if projection.until is None:
         return None if projection.times is None else _as_times(projection.times)
     clock, step = plan.clock, plan.simulator.step

@@ -1,0 +1,120 @@
+import base64
+from xml.etree import ElementTree
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from matplotlib.figure import Figure
+from matplotlib.patches import FancyArrowPatch
+
+from pysbm import plots
+from pysbm.errors import FitError
+from pysbm.models import con
+from pysbm.plots.series import distinct_uncertainties
+from pysbm.report.parts import Grid, picture, readable, spread_over
+
+
+@pytest.fixture
+def ax():
+    return Figure().add_subplot()
+
+
+def fitted_rows(site="a", times=(1.0, 2.0, 3.0)):
+    value = np.arange(len(times), dtype=float)
+    rows = pd.DataFrame({"site": site, "series": "", "variable": "soc", "unit": "g m^-2"}, value)
+    rows = rows.assign(time=times, end=np.nan, top_cm=np.nan, bottom_cm=np.nan, sd=np.nan)
+    bands = {"lower": -1, "expected_lower": 0, "median": 0.5, "expected_upper": 1, "upper": 2}
+    return rows.assign(value=value, **{name: value + shift for name, shift in bands.items()})
+
+
+def draws(posterior, prior=None):
+    groups = {"posterior": posterior} | ({} if prior is None else {"prior": prior})
+    dims = ("chain", "draw", "site")
+    return xr.DataTree.from_dict(
+        {name: xr.Dataset({"k": (dims[: k.ndim], k)}) for name, k in groups.items()}
+    )
+
+
+def test_a_fit_shows_its_curve_and_points_in_readable_units(ax):
+    plots.fitted(fitted_rows(times=[0.0, 43830.0, 87660.0]), time_unit="hour", ax=ax)
+    curve, points = (line.get_xydata() for line in ax.lines)
+    np.testing.assert_allclose(curve, [[0, 0.5], [5, 1.5], [10, 2.5]], rtol=1e-3)
+    assert points[:, 1].tolist() == [0, 1, 2]
+    assert (ax.get_xlabel(), ax.get_ylabel()) == ("time (years)", "soc (g m⁻²)")
+
+
+def test_the_curve_does_not_bridge_a_missing_season(ax):
+    plots.fitted(fitted_rows(times=np.r_[0.0:100, 300:400]), ax=ax)
+    x, y = ax.lines[0].get_data()
+    assert list(x[np.isnan(y)]) == [199.5]
+
+
+def test_one_of_several_sites_must_be_chosen(ax):
+    rows = pd.concat([fitted_rows("north"), fitted_rows("south")])
+    with pytest.raises(FitError, match="Choose one site"):
+        plots.fitted(rows, ax=ax)
+    with pytest.raises(FitError, match="Did you mean 'south'"):
+        plots.fitted(rows, site="suoth", ax=ax)
+    assert plots.fitted(rows, site="south", ax=ax).get_title("left") == "south"
+
+
+def test_markup_and_dollars_in_a_label_are_drawn_as_they_are():
+    site = "<b>x</b> $\\frac$ 森"
+    source = picture("", plots.fitted, fitted_rows(site)).source
+    svg = ElementTree.fromstring(base64.b64decode(source.partition(",")[2]))
+    assert site in [element.text for element in svg.iter()]
+
+
+def test_a_posterior_is_drawn_where_it_lies_within_its_prior(ax):
+    rng = np.random.default_rng(0)
+    fit = draws(rng.normal(0.75, 0.1, (4, 4000)), rng.uniform(0, 1.2, (1, 4000)))
+    plots.prior_posterior(fit, ax=ax)
+    outline = ax.collections[-1].get_paths()[-1].vertices
+    assert outline[outline[:, 1].argmin(), 0] == pytest.approx(0.75 / 1.2, abs=0.03)
+
+
+def test_ranks_are_level_only_for_chains_that_agree():
+    values = np.random.default_rng(0).normal(size=(4, 2000))
+
+    def roughness(values):
+        lines = plots.ranks(draws(values), ax=Figure().add_subplot()).collections[0].get_segments()
+        return max(np.ptp(line[:, 1]) for line in lines)
+
+    assert roughness(values) < 0.25 < 0.7 < roughness(values + np.array([[2], [0], [0], [0]]))
+
+
+def test_many_sites_are_drawn_in_the_order_of_their_medians(ax):
+    medians = np.random.default_rng(0).normal(size=1000)
+    plots.varying(draws(np.broadcast_to(medians, (2, 5, 1000))), "k", ax=ax)
+    np.testing.assert_array_equal(ax.lines[0].get_ydata(), np.sort(medians))
+
+
+def test_the_diagram_has_an_arrow_for_each_path_of_the_definition(ax):
+    plots.flow_diagram(con, ax=ax)
+    arrows = [patch for patch in ax.patches if isinstance(patch, FancyArrowPatch)]
+    assert len(arrows) == 2 + 5 + 3  # inputs, transfers, respiration
+    assert {text.get_text() for text in ax.texts} == {"S", "D", "M", "input", "respiration"}
+
+
+def test_a_sweep_line_holds_the_other_swept_value_still(ax):
+    table = pd.DataFrame({"model": "m", "S0": [100, 50, 100], "M0": [2, 2, 8], "elpd": [2, 1, 3]})
+    plots.sweep(table, "S0", "elpd", ax=ax)
+    assert [line.get_xydata().tolist() for line in ax.lines] == [[[50, 1], [100, 2]]]
+
+
+def test_a_kind_of_uncertainty_that_adds_nothing_is_left_out():
+    rows = pd.DataFrame({"uncertainty": ["parameters", "sites", "residual"], "lower": [1, 1, 0]})
+    assert distinct_uncertainties(rows.assign(upper=2)) == ["parameters", "residual"]
+
+
+def test_long_tables_and_lists_are_cut_for_the_page():
+    grid = Grid.of(pd.DataFrame({"site": "", "name": "a", "x": range(1000)}), labels=2, most=3)
+    assert (grid.headers, grid.labels, len(grid.rows), grid.omitted) == (["name", "x"], 1, 3, 997)
+    assert spread_over(range(101), 3) == [0, 50, 100]
+    assert [*map(readable, [1.0, -0.012345, 99.99, 12345.6])] == [
+        "1.00",
+        "−0.0123",
+        "100",
+        "12,346",
+    ]
