@@ -3,6 +3,7 @@
 import math
 import unicodedata
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from numbers import Real
 from typing import Any
@@ -26,6 +27,8 @@ def declared_units(
     units: Mapping[str, str] | None, time_unit: str | None, problems: Problems
 ) -> dict[str, str]:
     """Return the units by name, with that of numeric times under ``time``."""
+    if not isinstance(units, Mapping | None):
+        raise DataError(f"units maps names to units, as in {{'rain': 'mm'}}; it is {units!r}.")
     declared = dict(units or {})
     for name, unit in declared.items():
         if not isinstance(unit, str):
@@ -83,12 +86,7 @@ def time_axis(
     """Return the start on the tables' axis, and whether that axis is of dates."""
     times = [(s.source, s.frame["time"]) for s in sheets if "time" in s.frame and len(s.frame)]
     if start is not None:
-        try:
-            times.append(("start", parse_times(pd.Series([start]))))
-        except DataError:
-            raise DataError(
-                f"start is {start!r}. Give a number, or a date like 2024-01-31."
-            ) from None
+        times.append(("start", _start_column(start)))
     kinds = {column.dtype.kind == "M": source for source, column in times}
     if len(kinds) > 1:
         raise DataError(
@@ -103,6 +101,13 @@ def time_axis(
                 f'runs start at 0. Give date_format = "{form}" to read them as dates, or set start.'
             )
     return None if start is None else float(to_axis(times[-1][1])[0]), True in kinds
+
+
+def _start_column(start: Any) -> pd.Series:
+    with suppress(DataError):
+        if (column := parse_times(pd.Series([start]))).notna().all():
+            return column
+    raise DataError(f"start is {start!r}. Give a number, or a date like 2024-01-31.")
 
 
 def _date_format_of(first: float, last: float, time_unit: str | None) -> str | None:

@@ -61,7 +61,7 @@ def read_fluxnet(
         with NaN for -9999. ``attrs["units"]`` has the units that the format prescribes.
     """
     table = Table(
-        path=[path],  # type: ignore[list-item]
+        path=[path],
         format="fluxnet",
         max_quality_flag=max_quality_flag,
         min_good_fraction=min_good_fraction,

@@ -1,14 +1,26 @@
 """The base of settings that users write by hand."""
 
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from pysbm.errors import DataError, unknown_name
 
+if TYPE_CHECKING:
+    from pydantic._internal._model_construction import ModelMetaclass
+else:
+    ModelMetaclass = type(BaseModel)
 
-class Options(BaseModel):
+
+class _PlainErrors(ModelMetaclass):
+    """Makes ``Table(...)`` raise our own error. An ``__init__`` would also run when nested."""
+
+    def __call__(cls, **settings: Any) -> Any:
+        return cls.parse(settings, cls.__name__)  # type: ignore[attr-defined]
+
+
+class Options(BaseModel, metaclass=_PlainErrors):
     """Frozen settings that refuse unknown keys."""
 
     model_config = ConfigDict(

@@ -12,14 +12,15 @@ import pandas as pd
 
 from pysbm.errors import DataError
 from pysbm.tables import fluxnet
+from pysbm.tables.cells import is_text
 from pysbm.tables.daily import by_day
 from pysbm.tables.files import read_grid
 from pysbm.tables.layout import find_column, find_table
 from pysbm.tables.problems import Problems, counted
-from pysbm.tables.reshaping import by_layer, reshape
+from pysbm.tables.reshaping import reshape
 from pysbm.tables.schedules import repeated
 from pysbm.tables.sheet import MAX_COLUMNS, MAX_ROWS, Sheet
-from pysbm.tables.table import Table
+from pysbm.tables.table import Table, by_layer
 from pysbm.tables.tidy import KINDS, standard_name, tidy, with_standard_names
 
 
@@ -29,6 +30,8 @@ def read_frame(frame: pd.DataFrame, role: str) -> list[Sheet]:
         raise DataError(f"{role}: the limit is {MAX_ROWS:,} rows and {MAX_COLUMNS:,} columns.")
     if isinstance(frame.index, pd.DatetimeIndex) and frame.index.name is None:
         frame = frame.rename_axis(None if "time" in frame else "time")
+    if role == "sites" and frame.index.name is None and is_text(frame.index.to_series()):
+        frame = frame.rename_axis(None if "site" in frame else "site")
     if named := [name for name in frame.index.names if name is not None and name not in frame]:
         frame = frame.reset_index(named)
     if not frame.index.is_unique:

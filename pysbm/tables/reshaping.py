@@ -14,7 +14,7 @@ from pysbm.tables.decimals import with_decimal_points
 from pysbm.tables.layout import find_column
 from pysbm.tables.problems import counted, listed
 from pysbm.tables.sheet import MAX_ROWS, Sheet
-from pysbm.tables.table import Table
+from pysbm.tables.table import Table, by_layer
 from pysbm.tables.tidy import KINDS, LABELS, with_standard_names, with_time
 
 _NEVER_NUMBERS = (*LABELS, "event", "date")
@@ -57,17 +57,6 @@ def reshape(sheet: Sheet, table: Table, role: str) -> Sheet:
         known_units = {}
     units = {name: unit for name, unit in known_units.items() if name in frame}
     return replace(sheet, frame=frame, units=units | table.units)
-
-
-def by_layer(row: Mapping[str, Any]) -> dict[str, Any]:
-    """Spread each list over ``name_1``, ``name_2`` and so on."""
-    spread: dict[str, Any] = {}
-    for name, value in row.items():
-        if np.ndim(value):
-            spread |= {f"{name}_{layer}": cell for layer, cell in enumerate(value, start=1)}
-        else:
-            spread[name] = value
-    return spread
 
 
 def _column(option: str, name: str, columns: Iterable[str]) -> str:

@@ -1,10 +1,22 @@
 """What an observed variable measures."""
 
-from typing import Any, Literal
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from pysbm.tables.options import Options
+
+
+def _plain_data(given: Any) -> Any:
+    """Return settings as JSON data, because they are stored with the tables."""
+    if hasattr(given, "to_dict"):
+        given = given.to_dict()
+    if isinstance(given, Mapping):
+        return {name: _plain_data(value) for name, value in given.items()}
+    if given is None or isinstance(given, str | int | float | list):
+        return given
+    raise ValueError(f"{type(given).__name__} is not plain data. Write a prior as a pysbm.Prior.")
 
 
 class Stream(Options):
@@ -35,7 +47,7 @@ class Stream(Options):
     efflux: Literal["heterotrophic", "total"] | None = None
     root: str | None = None
     unit: str | None = None
-    errors: dict[str, Any] = Field(default_factory=dict)
+    errors: Annotated[dict[str, Any], BeforeValidator(_plain_data)] = Field(default_factory=dict)
 
     def model_post_init(self, context: Any) -> None:
         if self.contrast == "difference" and self.control is None:

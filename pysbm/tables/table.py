@@ -154,6 +154,12 @@ class Table(Options):
         for option, other in needs.items():
             if getattr(self, option) is not None and not getattr(self, other):
                 raise ValueError(f"{option} has no effect without {other}.")
+        for name, value in [cell for row in (self.constants, *self.rows) for cell in row.items()]:
+            if isinstance(value, Mapping) or np.ndim(value) > 1:
+                raise ValueError(
+                    f"{name} must be one value or a list by layer. To give options beside "
+                    "constants, put the constants under the key 'constants'."
+                )
         for name, (low, high) in self.valid.items():
             if not low <= high:
                 raise ValueError(f"valid.{name} must be [lowest, highest].")
@@ -193,13 +199,30 @@ def as_table(given: Any) -> Any:
     return {"constants": dict(given)}
 
 
+def by_layer(row: Mapping[str, Any]) -> dict[str, Any]:
+    """Spread each list over ``name_1``, ``name_2`` and so on."""
+    spread: dict[str, Any] = {}
+    for name, value in row.items():
+        if np.ndim(value):
+            spread |= {f"{name}_{layer}": cell for layer, cell in enumerate(value, start=1)}
+        else:
+            spread[name] = value
+    return spread
+
+
 def is_columns(given: Mapping[str, Any]) -> bool:
     """Tell columns from constants, whose lists are values by layer."""
     return any(np.ndim(v) for name, v in given.items() if str(name).lower() in _ROW_LABELS)
 
 
 def as_frame(columns: Mapping[str, Any]) -> pd.DataFrame:
+    """Make a table of columns. An array of rows by layers gives one column per layer."""
     try:
-        return pd.DataFrame(dict(columns))
+        flat: dict[str, Any] = {}
+        for name, values in columns.items():
+            flat |= (
+                by_layer({name: np.transpose(values)}) if np.ndim(values) == 2 else {name: values}
+            )
+        return pd.DataFrame(flat)
     except ValueError as error:
         raise DataError(f"The columns {listed(columns)} do not make a table: {error}.") from None

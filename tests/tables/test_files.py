@@ -136,6 +136,8 @@ def test_options_that_would_do_nothing_are_refused():
     ]:
         with pytest.raises(DataError, match=message):
             DataSpec.parse({"observations": table}, "study.toml")
+        with pytest.raises(DataError, match=message):
+            Table(**table)
 
 
 def test_compressed_files_are_read_up_to_the_limit(read, tmp_path, monkeypatch):

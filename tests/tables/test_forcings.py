@@ -128,6 +128,7 @@ def test_layered_drivers_take_arrays_columns_or_one_value():
     for drivers, expected in [
         ({"u": np.array([1, 2])}, [[1, 2]]),
         ({"u": 1}, [[1, 1]]),
+        ({"time": [0, 1], "u": np.array([[1, 2], [3, 4]])}, [[1, 2], [3, 4]]),
         ({"time": [0, 1], "u_2": [2, 4], "u_1": [1, 3]}, [[1, 2], [3, 4]]),
     ]:
         forcing = run(Data(drivers=drivers, units={"u": "°C"}), need)
