@@ -35,7 +35,7 @@ class Likelihood:
     errors: Mapping[str, ErrorModel]
     slices: Mapping[str, slice]
 
-    def _streams(self, inputs: Sequence[Any]) -> list[tuple[ErrorModel, Any, Values, list]]:
+    def _streams(self, inputs: Sequence[Any]) -> list[tuple[Any, ...]]:
         given = iter(inputs[1:])
         return [
             (
@@ -96,11 +96,11 @@ def assemble(plan: Plan, kept: NDArray[np.bool_]) -> tuple[pm.Model, dict[str, A
                 names = (f"{part} of {variable}" for part in ("previous", "gap", "gaps"))
                 inputs += [pm.Data(*pair) for pair in zip(names, links, strict=True)]
         pm.Deterministic(_unused(EXPECTED), joined(expected), dims=OBSERVATION)
-        law = Likelihood(plan.errors, plan.slices)
+        law, values_seen = Likelihood(plan.errors, plan.slices), plan.rows["value"].to_numpy(float)
         model.register_rv(
             random_vector(law, len(kept), *inputs, elementwise=True),
             _unused(OBSERVED),
-            observed=plan.rows["value"].to_numpy(float),
+            observed=pm.Data("observed values", values_seen, shape=len(kept)),
             dims=(OBSERVATION,),
         )
     return model, population

@@ -201,11 +201,13 @@ class Effects:
     def add_to_model(self, periods: pd.DataFrame, values: Values) -> tuple[Any, dict[Term, Any]]:
         """Return the summed effects in each period, and each term's effects."""
         # Each part of the sum: its size in each period, and what decides that.
-        parts = [(values[slope] * x, x) for slope, x in self._covariates(periods).items()]
+        parts: list[tuple[Any, np.ndarray]] = [
+            (values[slope] * x, x) for slope, x in self._covariates(periods).items()
+        ]
         effects = {}
         for term in self.terms:
             count, sd = len(term.levels), values[term.name("sd")]
-            coarser = [part for part, decided_by in parts if term.decides(decided_by)]
+            coarser: Any = [part for part, decided_by in parts if term.decides(decided_by)]
             known = _to_contrasts(sum(coarser)[term.first_periods], count) if coarser else 0.0
             contrasts = NormalEffects.add(
                 term.name("effect"), sd, count - 1, self.size, self.observations / count, known
@@ -220,7 +222,7 @@ class Effects:
 
         A new level's draws depend on its label and the seed alone, so scenarios share them.
         """
-        known = sum(draws[slope] * x for slope, x in self._covariates(periods).items())
+        known: Any = sum(draws[slope] * x for slope, x in self._covariates(periods).items())
         new = np.zeros((1, len(periods)))
         for term in self.terms:
             index, levels = groups_of(periods, term.columns)

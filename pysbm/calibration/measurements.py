@@ -53,7 +53,7 @@ class Measurement:
         if not named and not set(names_in(expression)) & others:
             raise ModelError(unknown_name("output", text, simulator.outputs))
         units = {simulator.outputs[name] for name in named}
-        quantities = {**simulator.parameters, **simulator.drivers}
+        quantities: dict[str, Any] = {**simulator.parameters, **simulator.drivers}
         alike = [name for name, other in quantities.items() if other.unit in units - {None}]
         keeps_unit = len(units) == 1 and not _is_share(expression, [*named, *alike])
         return cls(text, expression, unit=units.pop() if keeps_unit else None)

@@ -68,7 +68,7 @@ class Parameters:
             problems.add(f"The hierarchy needs the name {listed(sorted(clash))}, which is taken.")
         hyperpriors, more_constants = _sort_out(above | hidden, priors, fixed, {}, problems)
         constants |= more_constants
-        conditions = _conditions(declared | above, constants, local, periods, problems)
+        conditions = _conditions({**declared, **above}, constants, local, periods, problems)
         problems.raise_all()
 
         # What varies comes last, so that it carries the bounds it shares with what does not.

@@ -61,7 +61,8 @@ def build_model(
     if not isinstance(data, Data):
         raise ModelError(f"Expected a pysbm.Data, not a {type(data).__name__}: try Data(table).")
     given = zip(_SETTINGS, (priors, fixed, vary, errors, initial), strict=True)
-    return Recipe(simulator, data, **{k: v for k, v in given if v is not None}).build()
+    settings: dict[str, Any] = {name: value for name, value in given if value is not None}
+    return Recipe(simulator, data, **settings).build()
 
 
 @dataclass(frozen=True, eq=False)

@@ -95,7 +95,7 @@ def _unshared(reason: str) -> str:
 
 
 def _same(a: Forcing, b: Forcing) -> bool:
-    pairs = [(a.drivers, b.drivers), (a.events, b.events)]
+    pairs: list[tuple[Values, Values]] = [(a.drivers, b.drivers), (a.events, b.events)]
     return np.array_equal(a.times, b.times) and all(
         np.array_equal(one[name], other[name]) for one, other in pairs for name in one
     )
@@ -132,7 +132,7 @@ class Simulation:
             if times[0] < forcing.times[0]:
                 asked, first = clock.from_model([times[0], forcing.times[0]])
                 raise DataError(f"The run {name} starts at {first}, and is wanted at {asked}.")
-            years, starts = [0], forcing.times[:1]
+            years, starts = np.zeros(1, dtype=np.int64), forcing.times[:1]
             if by_year:
                 years, starts = clock.years(forcing.times[0], times[-1])
             periods += [(len(self.runs), *key, year) for year in years]

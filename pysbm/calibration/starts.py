@@ -164,7 +164,7 @@ class StartPlan:
                 used[name] = rows[rows["variable"] == variable]
             else:
                 known = [*data.sites, *data.streams]
-                raise DataError(unknown_name("site property or variable", variable, known))
+                raise DataError(unknown_name("site property or variable", str(variable), known))
         return used
 
     def values(

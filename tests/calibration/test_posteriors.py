@@ -102,3 +102,26 @@ def test_site_and_year_effects_are_recovered_and_unseen_sites_are_covered():
     unseen = pysbm.predict(fit, years, sites=pd.DataFrame({"site": names[30:]}), random_seed=1)
     lower, upper = unseen["C"].sel(uncertainty="residual").squeeze().quantile([0.05, 0.95], "draw")
     assert 0.84 < ((lower < measured[30:]) & (measured[30:] < upper)).mean() < 0.96
+
+
+@pytest.mark.filterwarnings("ignore::pysbm.diagnostics.FitWarning")
+def test_true_values_rank_uniformly_among_posterior_draws():
+    """Simulation-based calibration, with data drawn independently of the package."""
+    rng, ranks = np.random.default_rng(1), []
+    spread = pm.LogNormal.dist(-1, 0.3)
+    priors = {"k": K, "k_sd_site": spread, "sigma": spread}
+    for seed in range(30):
+        k, (sd, sigma) = rng.lognormal(-2, 0.5), rng.lognormal(-1, 0.3, 2)
+        rates = k * rng.lognormal(0, sd, (4, 1))
+        values = rng.normal(10 * np.exp(-rates * TIMES), sigma).ravel()
+        data = pysbm.Data(table(np.tile(TIMES, 4), values, site=np.repeat(list("abcd"), 3)))
+        model = decay()(data, priors=priors, vary={"k": "site"}, initial={"C": 10})
+        fit = pysbm.fit(
+            model, 150, tune=150, chains=1, attempts=1, progressbar=False, random_seed=seed
+        )
+        truth = {"k_population": k, "k_sd_site": sd, "sigma": sigma, "k": rates[:, 0]}
+        ranks.append(
+            [(fit["posterior"][name].values[0] < truth[name]).mean(axis=0) for name in truth]
+        )
+    for column in zip(*ranks, strict=True):
+        assert stats.kstest(np.ravel(column), "uniform").pvalue > 0.005
