@@ -2,11 +2,13 @@
 
 import json
 from dataclasses import dataclass
+from hashlib import sha256
 from itertools import product
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+from cachetools import LRUCache, cached
 from numpy.typing import NDArray
 
 from pysbm.errors import FitError
@@ -136,23 +138,12 @@ def diagnose(fit: xr.DataTree) -> Diagnosis:
     --------
     >>> print(diagnose(fit))  # doctest: +SKIP
     """
-    from arviz_stats.base import array_stats
-
     draws = parameter_draws(fit)
     table = pd.DataFrame(
-        np.nan, pd.Index(list(draws), name="parameter"), ["rhat", "ess", "ess_tail"]
+        [_mixing(values) for values in draws.values()],
+        index=pd.Index(list(draws), name="parameter"),
+        columns=["rhat", "ess", "ess_tail"],
     )
-    rows = table.to_numpy(copy=True)
-    for row, values in zip(rows, draws.values(), strict=True):
-        if values.shape[1] < 8 or not np.isfinite(values).all() or _is_constant(values):
-            continue
-        # A single chain is compared with itself, half against half.
-        chains = values if len(values) > 1 else values[0, values.size % 2 :].reshape(2, -1)
-        with np.errstate(divide="ignore", invalid="ignore"):
-            row[0] = array_stats.rhat(chains)
-            row[1] = array_stats.ess(values)
-            row[2] = array_stats.ess(values, method="tail", prob=0.05)
-    table[:] = rows
     stats = fit["sample_stats"].dataset if "sample_stats" in fit.children else xr.Dataset()
     return Diagnosis(
         table,
@@ -219,6 +210,21 @@ def require_fit(fit: object, name: str = "This") -> None:
         )
     if "posterior" not in fit.children or not {"chain", "draw"} <= set(fit["posterior"].dims):
         raise FitError(f"{name} is not a fit: it has no posterior with chains and draws.")
+
+
+@cached(LRUCache(100_000), key=lambda values: (values.shape, sha256(values.tobytes()).digest()))
+def _mixing(values: NDArray[np.float64]) -> tuple[float, float, float]:
+    """Return R-hat and the bulk and tail ESS. Remembered, as every table and report asks again."""
+    from arviz_stats.base import array_stats
+
+    if values.shape[1] < 8 or not np.isfinite(values).all() or _is_constant(values):
+        return np.nan, np.nan, np.nan
+    # A single chain is compared with itself, half against half.
+    chains = values if len(values) > 1 else values[0, values.size % 2 :].reshape(2, -1)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        rhat, bulk = array_stats.rhat(chains), array_stats.ess(values)
+        tail = array_stats.ess(values, method="tail", prob=0.05)
+    return float(rhat), float(bulk), float(tail)
 
 
 def _is_constant(values: NDArray[np.float64]) -> bool:

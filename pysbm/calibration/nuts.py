@@ -52,7 +52,7 @@ class Settings:
     """What decides the draws of one run. Every ``thin``-th of ``draws * thin`` draws is kept."""
 
     draws: int = 1000
-    tune: int = 500
+    tune: int = 400
     chains: int = 4
     target_accept: float = 0.9
     adaptation: str = "low_rank"

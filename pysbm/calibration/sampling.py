@@ -12,6 +12,7 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
+from pysbm.calibration.centring import recentred
 from pysbm.calibration.density import Density, Frame
 from pysbm.calibration.groups import adopt, constrained
 from pysbm.calibration.nuts import Chains, Settings, run_nuts
@@ -52,7 +53,7 @@ def fit(
         Draws per chain in the result; longer attempts are thinned to it. By default 1,000, and
         more if the chains need them.
     tune
-        Warm-up draws per chain, which are discarded. By default 500 at first.
+        Warm-up draws per chain, which are discarded. By default 400 at first.
     target_accept
         Higher values give smaller steps and fewer divergences. By default 0.9 at first.
     random_seed
@@ -101,15 +102,18 @@ def fit(
     cores = int(min(cores or available_cores(), chains))
     frame = density.frame
     retries: list[str] = []
+    result = None
     while True:
-        run = run_nuts(density, settings, frame, cores=cores, progressbar=progressbar)
+        with recentred(model, result) as restore:
+            run = run_nuts(density, settings, frame, cores=cores, progressbar=progressbar)
+            posterior = restore(constrained(run.points, density.shapes, model))
         run.stats.attrs["retries"] = json.dumps(retries)
-        posterior = constrained(run.points, density.shapes, model)
         tree = xr.DataTree.from_dict({"posterior": posterior, "sample_stats": run.stats})
         result = adopt(tree, model, random_seed=seed)
         diagnosis = diagnose(result)
-        careful = _more_careful(settings, diagnosis, given)
-        if careful == settings or len(retries) + 1 == attempts:
+        left = attempts - len(retries) - 1
+        careful = _more_careful(settings, diagnosis, given, last_chance=left == 1)
+        if diagnosis.converged or not left or careful == settings:
             break
         retries.append(" ".join(diagnosis.problems))
         if progressbar:
@@ -124,15 +128,19 @@ def fit(
     return result
 
 
-def _more_careful(settings: Settings, diagnosis: Diagnosis, given: dict) -> Settings:
+def _more_careful(
+    settings: Settings, diagnosis: Diagnosis, given: dict, last_chance: bool
+) -> Settings:
     """Return the settings of the next attempt, or the same ones if nothing can be improved."""
     careful = settings
     if diagnosis.diverged and given["target_accept"] is None:
         careful = replace(careful, target_accept=1 - (1 - settings.target_accept) / 5)
-    if not diagnosis.mixed and given["draws"] is None:
+    if diagnosis.mixed and not (last_chance and careful != settings):
+        return careful
+    if given["draws"] is None:
         careful = replace(careful, draws=2 * settings.draws)
     # A result much smaller than this fails the checks by chance, however good its draws are.
-    elif not diagnosis.mixed and settings.chains * settings.draws >= 2.5 * MIN_ESS:
+    elif settings.chains * settings.draws >= 2.5 * MIN_ESS:
         careful = replace(careful, thin=2 * settings.thin)
     if careful != settings and given["tune"] is None:
         careful = replace(careful, tune=2 * settings.tune)

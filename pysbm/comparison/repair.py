@@ -4,7 +4,7 @@ import json
 import warnings
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pymc as pm
@@ -31,6 +31,8 @@ if TYPE_CHECKING:
     from pysbm.comparison.loo import Score
 
 _MAX_REFIT_RHAT = 1.05
+# A refit starts inside the posterior and has one number to find, so it can be short.
+_SHORT: dict[str, Any] = {"chains": 2, "tune": 300, "draws": 500, "thin": 1}
 
 
 class Repairer:
@@ -38,7 +40,7 @@ class Repairer:
 
     def __init__(self, fit: xr.DataTree, model: pm.Model, seed: int) -> None:
         self._model, self._seed = model, seed
-        self._settings = Settings(**json.loads(fit.attrs.get("settings", "{}")))
+        self._settings = replace(Settings(**json.loads(fit.attrs.get("settings", "{}"))), **_SHORT)
         self._recipe = recipe_of(model)
         self._log_likelihood = log_likelihood(fit)
         draws = unconstrained(fit, model)
@@ -92,7 +94,7 @@ class Repairer:
         there = self._evaluate(theirs.centre + (self._points - ours.centre) / stretch, row)
         with np.errstate(invalid="ignore"):
             unseen = moved_here - (logp - term)
-            seen = self._evaluate(self._points, row)[0] - np.fmax(there[0] - there[1], -np.inf)
+            seen = self._logp - np.fmax(there[0] - there[1], -np.inf)
         jacobian = np.log(stretch).sum()
         plain = _bridge(term, self._log_likelihood[..., row])
         return max(plain, _bridge(unseen + jacobian, seen + jacobian))[1]
@@ -102,6 +104,10 @@ class Repairer:
         if self._recipe is None:
             return self._density_without_term
         return Density(self._recipe.replace(held_out=[*self._recipe.held_out, label]).build())
+
+    @cached_property
+    def _logp(self) -> Floats:
+        return self._evaluate(self._points, 0)[0]
 
     @cached_property
     def _density_without_term(self) -> Density:
@@ -123,11 +129,12 @@ class Repairer:
             )
 
     def _matched(self, row: int, efficiency: float) -> tuple[float, float]:
-        seen: dict[bytes, list[Floats]] = {}  # ArviZ asks for the two halves one at a time.
+        # ArviZ asks for the two halves of an evaluation one at a time.
+        seen = {self._points.tobytes(): [self._logp, self._log_likelihood[..., row]]}
 
         def half(which: int, points: xr.DataArray) -> xr.DataArray:
             array = points.transpose("chain", "draw", ...).to_numpy()
-            if (key := array[:, :2].tobytes() + array[:, -2:].tobytes()) not in seen:
+            if (key := array.tobytes()) not in seen:
                 seen[key] = self._evaluate(array, row)
             return template.copy(data=seen[key][which])
 
@@ -146,6 +153,7 @@ class Repairer:
                     log_lik_i_upars_fn=lambda points, _: half(1, points),
                     upars=xr.DataArray(self._points, coords, ("chain", "draw", "element")),
                     reff=efficiency,
+                    max_iters=10,
                     pointwise=True,
                 )
             except ValueError:
