@@ -23,7 +23,18 @@ _HOMES = {
     "save": "calibration",
     "scenario_effect": "calibration",
 }
-_SUBMODULES = ("datasets", "errors", "models", "plots", "tables")
+_SUBMODULES = (
+    "calibration",
+    "comparison",
+    "datasets",
+    "diagnostics",
+    "errors",
+    "models",
+    "plots",
+    "solvers",
+    "system",
+    "tables",
+)
 __all__ = [*_HOMES, *_SUBMODULES]
 
 

@@ -60,6 +60,7 @@ SCHEDULE = record(
     "value_count",
     "result_size",
     "tape_size",
+    "block_tape_size",
     "runs",
     "points",
     "blocks",

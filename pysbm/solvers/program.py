@@ -17,11 +17,11 @@ from pysbm.solvers.compiler import native
 from pysbm.solvers.compiler.emit import emit
 from pysbm.solvers.compiler.graph import Node, Pace
 from pysbm.solvers.compiler.kernels import Kernel, hoist, offset
-from pysbm.solvers.layout import ENTER, JUMP, OBSERVE, PARAMETERS, RATES, START, STEP
+from pysbm.solvers.layout import ENTER, JUMP, OBSERVE, PARAMETERS, RATES, START
 from pysbm.solvers.lowering import Equations
 from pysbm.solvers.request import INPUT_SCALE_NAME, Request, initial_name
 from pysbm.solvers.settings import LIBRARY_METHODS
-from pysbm.solvers.steppers import exponential, fixed_step, library, rosenbrock
+from pysbm.solvers.steppers import exponential, fixed_step, library, rosenbrock, switching
 from pysbm.solvers.steppers.base import Stepper
 
 # Above this many pools and totals, powers of a matrix cost more than Rosenbrock steps.
@@ -29,6 +29,7 @@ _MOST_EXPONENTIAL_STATES = 12
 _STEPPERS: dict[str, Callable[[Equations], Stepper]] = {
     "exponential": exponential.stepper,
     "rosenbrock": rosenbrock.stepper,
+    "switching": switching.stepper,
     "map": fixed_step.stepper,
     **dict.fromkeys(LIBRARY_METHODS, library.stepper),
 }
@@ -58,14 +59,17 @@ def choose_method(equations: Equations) -> str:
         raise ModelError(f'The solver "map" needs a fixed step, and {system.name} has none.')
     if method not in ("auto", "exponential"):
         return method
-    is_exact = not any(place.layers for place in equations.state) and equations.is_linear
+    is_layered = any(place.layers for place in equations.state)
+    is_exact = not is_layered and equations.is_linear
     if method == "exponential" and not is_exact:
         raise ModelError(
             'The solver "exponential" needs fluxes and totals that are linear in the pools, '
             f'stepwise drivers, no layers and no explicit time. Use "rosenbrock" for {system.name}.'
         )
     is_small = len(equations.state) <= _MOST_EXPONENTIAL_STATES
-    return "exponential" if is_exact and (is_small or method != "auto") else "rosenbrock"
+    if is_exact and (is_small or method != "auto"):
+        return "exponential"
+    return "rosenbrock" if is_layered else "switching"
 
 
 @cache
@@ -94,8 +98,8 @@ class Plan:
             stepper = _STEPPERS[self.method](equations)
             kernels |= stepper.kernels
             if stepper.hoists_drivers:
-                inner = RATES if RATES in kernels else STEP
-                kernels[ENTER], [kernels[inner]] = hoist([kernels[inner]], Pace.DRIVERS, memory)
+                kernels[ENTER], rest = hoist(stepper.kernels.values(), Pace.DRIVERS, memory)
+                kernels |= zip(stepper.kernels, rest, strict=True)
         lifted, rest = hoist(kernels.values(), Pace.PARAMETERS, memory)
         return {PARAMETERS: lifted, **dict(zip(kernels, rest, strict=True))}
 

@@ -15,6 +15,7 @@ from pysbm.solvers import layout
 from pysbm.solvers.layout import ENTER, JUMP, OBSERVE, PARAMETERS, PLAN, REFINE, START, STEP
 from pysbm.solvers.request import Request
 from pysbm.solvers.runs import Run
+from pysbm.solvers.settings import LIBRARY_METHODS
 from pysbm.tables.forcing import Floats
 
 type Integers = NDArray[np.int64]
@@ -76,10 +77,11 @@ def build_schedule(
     width = sum(layers if request.is_layered(result) else 1 for result in results)
     states = sum(layers if pool.layered else 1 for pool in request.system.pools.values()) + width
     calls = sections["block_starts"][0][-1] + 60 * len(instructions)
-    frame = (states + 2) * (1 if method == "map" else 12) + lookup.shape[1]
+    frame = (states + 2) * (3 if method == "map" else 12) + lookup.shape[1]
     head["key"], head["value_count"] = request.key, value_count
     head["runs"], head["blocks"], head["points"] = len(runs), len(instructions), first_points[-1]
     head["result_size"] = width * first_points[-1]
+    head["block_tape_size"] = calls * frame * lanes // len(instructions)
     head["tape_size"] = 1 + len(instructions) + min(calls * frame * lanes, _LARGEST_TAPE)
     return np.concatenate([head.view(np.int64), *(p for parts in sections.values() for p in parts)])
 
@@ -155,6 +157,7 @@ def _due(request: Request, method: str, block: _Nodes) -> NDArray[np.bool_]:
             due[:, PLAN] = due[:, REFINE] = renewed | changes(lengths)
         else:
             due[:, ENTER] = renewed
-            due[:, PLAN] = True if method == "rosenbrock" else renewed | due[:, JUMP]
+            due[:, PLAN] = renewed | due[:, JUMP] if method in LIBRARY_METHODS else True
+            due[:, REFINE] = method == "switching"
     due[-1, JUMP:] = False
     return due

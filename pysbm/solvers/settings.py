@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from pysbm.errors import ModelError, unknown_name
 
-NATIVE_METHODS = ("exponential", "rosenbrock", "map")
+NATIVE_METHODS = ("exponential", "rosenbrock", "switching", "map")
 LIBRARY_METHODS = ("cvodes", "scipy", "sunode")
 METHODS = ("auto", *NATIVE_METHODS, *LIBRARY_METHODS)
 

@@ -209,7 +209,10 @@ def backward(
         source, reached = tape, int(tape[1 + block])
         while reached == _NOT_TAPED:
             if own_tape is memory:
-                results, own_tape = np.empty(schedule.result_size), np.empty(1 << 17)
+                results, own_tape = (
+                    np.empty(schedule.result_size),
+                    np.empty(schedule.block_tape_size),
+                )
             source, scrap = aligned(pointer(own_tape, DOUBLES)), pointer(results, DOUBLES)
             capacity = own_tape.size - 8
             reached = _advance(program, schedule, block, values, scrap, work, source, 0, capacity)

@@ -12,6 +12,14 @@ from pysbm.solvers.compiler.graph import Node, Value, apply, where
 # log(2) in two parts; the first is short, so that its whole multiples are exact.
 _LOG2_HIGH = 0.693145751953125
 _LOG2_LOW = 1.42860682030941723212e-6
+# From 2**52 on, the low bits of a double are the whole number itself; 1023 is an exponent's zero.
+BIAS = 2.0**52 + 1023
+# (exp(x) - 1) / x for |x| < log(2) / 2, by a Chebyshev fit.
+_EXP_SERIES = (
+    *(1.0, 0.5000000000000001, 0.16666666666666669, 0.04166666666662413, 0.008333333333330062),
+    *(0.0013888888917213717, 0.00019841269863053618, 2.4801521295954376e-05),
+    *(2.7557268459997064e-06, 2.7620088445409746e-07, 2.510038549551032e-08),
+)
 
 
 def _polynomial(x: Node, coefficients: Sequence[Value]) -> Node:
@@ -22,24 +30,24 @@ def _polynomial(x: Node, coefficients: Sequence[Value]) -> Node:
     return _polynomial(x * x, [x * odd + even for even, odd in pairs])
 
 
-def _expm1_near_zero(x: Node) -> Node:
-    return x * x * _polynomial(x, [1 / math.factorial(k) for k in range(2, 14)]) + x
+def two_to(whole_number: Node) -> Node:
+    return apply("into_exponent", whole_number + BIAS)
 
 
 def _exp(x: Node) -> Node:
-    x = where(x < -746.0, -746.0, where(x > 710.0, 710.0, x))
-    doublings = graph.floor(x * (1 / math.log(2)) + 0.5)
+    x = where(x < -709.0, -709.0, x)
+    x = where(x > 710.0, 710.0, x)
+    biased = x * (1 / math.log(2)) + BIAS  # the sum rounds to a whole number
+    doublings = biased - BIAS
     rest = x - doublings * _LOG2_HIGH - doublings * _LOG2_LOW
-    # Two factors, so that overflow and underflow come out right.
-    half = graph.floor(doublings * 0.5)
-    return (_expm1_near_zero(rest) + 1) * apply("two_to", half) * apply("two_to", doublings - half)
+    return _polynomial(rest, (1.0, *_EXP_SERIES)) * apply("into_exponent", biased)
 
 
 def _log(x: Node) -> Node:
     tiny = x < 1e-300
     normal = x * where(tiny, 2.0**100, 1.0)
-    doublings = apply("exponent", normal * math.sqrt(0.5)) + 1
-    mantissa = normal * 0.25 * apply("two_to", 2 - doublings)
+    doublings = apply("out_of_exponent", normal * math.sqrt(0.5)) - (BIAS - 1)
+    mantissa = normal * 0.25 * two_to(2 - doublings)
     ratio = (mantissa - 1) / (mantissa + 1)
     series = ratio * _polynomial(ratio * ratio, [2 / k for k in range(1, 23, 2)])
     result = (doublings - where(tiny, 100.0, 0.0)) * math.log(2) + series
@@ -47,7 +55,7 @@ def _log(x: Node) -> Node:
 
 
 def _expm1(x: Node) -> Node:
-    return where(graph.abs(x) < 0.34, _expm1_near_zero(x), graph.exp(x) - 1)
+    return where(graph.abs(x) < 0.34, x * _polynomial(x, _EXP_SERIES), graph.exp(x) - 1)
 
 
 def _log1p(x: Node) -> Node:

@@ -38,8 +38,8 @@ def emit(routines: Mapping[str, Routine], lanes: int, work_size: int) -> tuple[s
     return text, max(writer.scratch_size for writer in writers)
 
 
-def _hex(value: float) -> str:
-    return "0x" + struct.pack(">d", value).hex()
+def _bits(value: float) -> int:
+    return int.from_bytes(struct.pack(">d", value))
 
 
 class _Writer:
@@ -199,23 +199,26 @@ class _Writer:
             return self._do(f"fneg {real} {args[0]}")
         if op == "reciprocal":
             return self._do(f"fdiv {real} {self._constant(1.0)}, {args[0]}")
-        if op in ("two_to", "exponent"):
-            return self._exponent_bits(op, args[0])
-        return args[0]  # frozen and spread leave the value as it is
+        if op in ("frozen", "spread"):
+            return args[0]
+        bits = self._on_bits(op, self._do(f"bitcast {real} {args[0]} to {self.whole}"))
+        return self._do(f"bitcast {self.whole} {bits} to {real}")
 
-    def _exponent_bits(self, op: str, value: str) -> str:
-        """Move a whole number into, or out of, the exponent field of a double."""
-        real, whole = self.real, self.whole
-        # In [2**52, 2**53) the low bits of a double are the whole number itself.
-        offset, width = self._constant(2.0**52 + 1023), self._splat("i64", "52")
-        if op == "two_to":
-            bits = self._do(
-                f"bitcast {real} {self._do(f'fadd {real} {value}, {offset}')} to {whole}"
-            )
-            return self._do(f"bitcast {whole} {self._do(f'shl {whole} {bits}, {width}')} to {real}")
-        bits = self._do(f"lshr {whole} {self._do(f'bitcast {real} {value} to {whole}')}, {width}")
-        bits = self._do(f"or {whole} {bits}, {self._splat('i64', str(1075 << 52))}")
-        return self._do(f"fsub {real} {self._do(f'bitcast {whole} {bits} to {real}')}, {offset}")
+    def _on_bits(self, op: str, bits: str) -> str:
+        def with_number(instruction: str, number: int) -> str:
+            return self._do(f"{instruction} {self.whole} {bits}, {self._splat('i64', str(number))}")
+
+        if op == "into_exponent":
+            return with_number("shl", 52)
+        if op == "out_of_exponent":
+            bits = with_number("lshr", 52)
+            return with_number("or", _bits(2.0**52))
+        # The bits of a double are nearly its logarithm, so shifting them takes a root.
+        shifts = (4, 5, 7)  # rough_inverse_tenth_root: 1/16 + 1/32 + 1/128
+        result = self._splat("i64", str(_bits(1.0) + sum(_bits(1.0) >> shift for shift in shifts)))
+        for shift in shifts:
+            result = self._do(f"sub {self.whole} {result}, {with_number('lshr', shift)}")
+        return result
 
     def _flags(self, flags: Mapping[int, Node]) -> str:
         result = "0"
@@ -261,7 +264,7 @@ class _Writer:
         self.lines.append(f"store {self.real} {value}, ptr {address}, align 8")
 
     def _constant(self, value: float) -> str:
-        return self._splat("double", _hex(value))
+        return self._splat("double", f"0x{_bits(value):016x}")
 
     def _splat(self, kind: str, value: str) -> str:
         return value if self.lanes == 1 else f"splat ({kind} {value})"

@@ -9,6 +9,7 @@ import math
 
 from pysbm.solvers.compiler import graph
 from pysbm.solvers.compiler.derivatives import slopes
+from pysbm.solvers.compiler.elementary import two_to
 from pysbm.solvers.compiler.graph import ZERO, Node, where
 from pysbm.solvers.compiler.kernels import Kernel
 from pysbm.solvers.layout import NOT_FINITE, PLAN, REFINE, STEP
@@ -31,7 +32,7 @@ def stepper(equations: Equations) -> Stepper:
         graph.abs(value) for (i, j), value in system.items() if i in pools and j in pools
     )
     halvings = graph.maximum(0.0, graph.floor(graph.log(norm / _SHORT_STEP) / math.log(2)) + 1)
-    short = graph.frozen(length * graph.apply("two_to", -halvings))
+    short = graph.frozen(length * two_to(-halvings))
     scaled = {entry: value * short for entry, value in system.items()}
     series = scaled
     for order in range(_DEGREE, 1, -1):

@@ -15,6 +15,8 @@ from pysbm.solvers.compiler.graph import ONE, ZERO, Node, Recurrence
 type Vector = list[Node]
 type Matrix = list[Vector]
 
+_FEW_POOLS = 5
+
 
 def _dot(left: Sequence[Node], right: Sequence[Node]) -> Node:
     return sum((a * b for a, b in zip(left, right, strict=True)), ZERO)
@@ -46,6 +48,19 @@ class _Factors:
                 x[i] -= row[j] * x[j]
             x[i] *= row[i]
         return x
+
+
+class _Inverse:
+    """For a few pools, multiplying by the inverse beats the long chain of a substitution."""
+
+    def __init__(self, matrix: Matrix) -> None:
+        factors, size = _Factors(matrix), range(len(matrix))
+        self.rows = _transposed(
+            [factors.solve([ONE if i == j else ZERO for i in size]) for j in size]
+        )
+
+    def solve(self, right: Sequence[Node]) -> Vector:
+        return [_dot(row, right) for row in self.rows]
 
 
 class _Holes:
@@ -136,7 +151,7 @@ class ShiftedJacobian:
             for row, border in zip(corner, self.border, strict=True):
                 for j, response in enumerate(self.responses):
                     row[j] -= graph.total(_dot(border, response), self.layers)
-        self.corner = _Factors(corner)
+        self.corner = _Inverse(corner) if len(corner) <= _FEW_POOLS else _Factors(corner)
 
     def _border_row(self, rate: Node, state: Vector) -> Vector:
         # Reverse mode gives one rate's slope in every layer at once.
