@@ -4,12 +4,15 @@ import gc
 import math
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from pysbm import __version__, study
 from pysbm.errors import PysbmError, StudyError
+
+if TYPE_CHECKING:
+    from pysbm.study.reading import Study
 
 app = typer.Typer(
     add_completion=False,
@@ -145,7 +148,7 @@ def models(
     print(f"\nBundled studies: {', '.join(study.bundled())}")
 
 
-def _read(name: str, **overrides: Any) -> Any:
+def _read(name: str, **overrides: Any) -> "Study":
     checked = study.read(name, **overrides)
     for note in (*checked.assumptions, *checked.data.notes):
         print(f"Note: {note}")
@@ -153,7 +156,7 @@ def _read(name: str, **overrides: Any) -> Any:
 
 
 def _fixed(assignments: list[str] | None) -> dict[str, float]:
-    fixed = {}
+    fixed: dict[str, float] = {}
     for assignment in assignments or ():
         name, _, text = (part.strip() for part in assignment.partition("="))
         value = _number_or_text(text)
@@ -187,5 +190,7 @@ def main() -> None:
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
         sys.exit(f"Error: {place}{error.strerror or error}.")
+    except MemoryError:
+        sys.exit("Error: out of memory. Ask for fewer --workers or --draws.")
     finally:
         gc.freeze()

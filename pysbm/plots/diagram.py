@@ -22,17 +22,16 @@ def flow_diagram(model: Any, *, ax: Axes | None = None) -> Axes:
     model
         A ``SoilModel``, or its ``system``.
     """
-    flows = getattr(model, "system", model).flows()
-    ends = [pool for source, target, *_ in flows for pool in (source, target)]
-    pools = list(dict.fromkeys(pool for pool in ends if pool is not None))
+    flows, pools = _flows(model), _pools(model)
     angles = {pool: np.pi * (1 - 2 * place / len(pools)) for place, pool in enumerate(pools)}
     ring = 1.0 if len(pools) > 1 else 0.0
     centres = {pool: ring * _direction(angle) for pool, angle in angles.items()}
     radius = min(0.33, 0.6 * np.sin(np.pi / max(len(pools), 2)))
 
-    ax = axes(ax, 3.6)
+    height = diagram_height(model)
+    ax = axes(ax, height)
     ax.set_axis_off()
-    ax.set(xlim=(-2.65, 2.65), ylim=(-2, 2), aspect="equal")
+    ax.set(xlim=(-2.65, 2.65), ylim=(-height / 1.8, height / 1.8), aspect="equal")
     for pool, centre in centres.items():
         ax.add_artist(Circle(tuple(centre), radius, fc="#f1e7d8", ec="#7a5c3e", lw=1.2))
         size = float(np.clip(170 * radius / len(pool), 7, 12))
@@ -54,12 +53,26 @@ def flow_diagram(model: Any, *, ax: Axes | None = None) -> Axes:
             near = centres[pool] + (radius + 0.03) * outward
             far = near + _OUTSIDE * outward
             paint = colour(2) if entering else colour(1)
-            _arrow(ax, *((far, near) if entering else (near, far)), paint)
+            _arrow(ax, far if entering else near, near if entering else far, paint)
             label = "input" if entering else ", ".join(dict.fromkeys(filter(None, names)))
             x, y = far + 0.1 * outward
             side = "center" if abs(outward[0]) < 0.5 else "left" if outward[0] > 0 else "right"
             write(ax, x, y, label or "loss", color=paint, size=8, ha=side)
     return ax
+
+
+def diagram_height(model: Any) -> float:
+    """Return the height that suits a model's diagram, in inches."""
+    return 3.6 if len(_pools(model)) > 2 else 1.5
+
+
+def _flows(model: Any) -> list[tuple[str | None, str | None, str | None, Any]]:
+    return getattr(model, "system", model).flows()
+
+
+def _pools(model: Any) -> list[str]:
+    ends = (pool for source, target, *_ in _flows(model) for pool in (source, target))
+    return list(dict.fromkeys(pool for pool in ends if pool is not None))
 
 
 def _direction(angle: float) -> Point:

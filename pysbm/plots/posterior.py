@@ -50,7 +50,7 @@ def prior_posterior(
             shapes.append(np.vstack([[0, row], outline, [1, row]]))
             colours.append(paint)
         priors += [shapes[-2][1:-1]] if len(layers) > 1 else []
-        for tick in MaxNLocator(4, steps=[1, 2, 5], min_n_ticks=2).tick_values(low, high):
+        for tick in MaxNLocator(5, steps=[1, 2, 2.5, 5], min_n_ticks=3).tick_values(low, high):
             if -0.02 < (x := (tick - low) / (high - low)) < 1.02:
                 write(ax, x, row + 0.16, f"{tick:z.6g}", color=GREY, size=8)
     ax.add_collection(LineCollection(priors, colors=GREY, linewidths=0.8, zorder=3), autolim=False)

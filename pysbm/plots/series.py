@@ -77,8 +77,8 @@ def observed_predicted(
     ax = axes(ax)
     for part, paint in ((rows[inside], colour(0)), (rows[~inside], colour(1))):
         _points(ax, part["median"], part.assign(sd=np.nan), paint, len(rows))
-    centre = float(rows["value"].mean())
-    ax.axline((centre, centre), slope=1, color=GREY, lw=0.8)
+    both = rows[["value", "median"]].to_numpy()
+    ax.plot(*2 * [[both.min(), both.max()]], color=GREY, lw=0.8)
     return finish(ax, "fitted", "observed", _quantity(rows))
 
 
@@ -112,9 +112,10 @@ def prediction(
     for position, (name, own) in enumerate(rows.assign(x=x).groupby("series")):
         levels = distinct_uncertainties(own)
         for level in reversed(levels):
-            band = own[own["uncertainty"] == level]
-            _band(ax, band["x"], band["lower"], band["upper"], colour(position), _SHADES[level])
-        entries[name] = _line(ax, band["x"], band["median"], colour(position))
+            chosen = own[own["uncertainty"] == level].set_index("x")
+            band = _broken_at_gaps(chosen[["median", "lower", "upper"]])
+            _band(ax, band.index, band["lower"], band["upper"], colour(position), _SHADES[level])
+        entries[name] = _line(ax, band.index, band["median"], colour(position))
         if observed is not None:
             seen = observed.merge(own[["site", "series", "variable"]].head(1))
             when = seen["end"].fillna(seen["time"])
@@ -184,14 +185,16 @@ def _band(ax: Axes, x: Any, lower: Any, upper: Any, paint: str, alpha: float) ->
 def _line(ax: Axes, x: Any, y: Any, paint: str) -> Artist:
     crowded = len(x) > _CROWDED
     style = "-" if len(x) > 1 else "_"
-    return ax.plot(x, y, style, color=paint, lw=0.7 if crowded else 1.6, rasterized=crowded)[0]
+    # A curve lies under a few points, but would be lost under many.
+    width, height = (0.8, 2.5) if crowded else (1.6, 2)
+    return ax.plot(x, y, style, color=paint, lw=width, zorder=height, rasterized=crowded)[0]
 
 
 def _points(ax: Axes, x: Any, rows: pd.DataFrame, paint: str, among: int = 0) -> None:
     count, value, sd = among or len(rows), rows["value"], rows["sd"]
     if count <= 60 and sd.notna().any():
         ax.vlines(x, value - sd, value + sd, color=paint, lw=0.7, alpha=0.6)
-    size, alpha = (4, 1.0) if count <= 60 else (2.8, 0.7) if count <= _CROWDED else (1.6, 0.45)
+    size, alpha = (4, 1.0) if count <= 60 else (2.8, 0.7) if count <= 1500 else (1.8, 0.3)
     ax.plot(x, value, "o", ms=size, mew=0, color=paint, alpha=alpha, rasterized=count > _CROWDED)
 
 

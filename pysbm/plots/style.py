@@ -6,7 +6,7 @@ from typing import Any
 
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import MaxNLocator, ScalarFormatter
 
 INK = "#22292f"
 GREY = "#6b747c"
@@ -57,6 +57,9 @@ def finish(ax: Axes, x: str = "", y: str = "", title: str = "") -> Axes:
         # Ticks are the dearest part of a figure to draw.
         if isinstance(locator := axis.get_major_locator(), MaxNLocator):
             locator.set_params(nbins=5)
+    if isinstance(ax.yaxis.get_major_formatter(), ScalarFormatter):
+        # Each tick in full: a common factor would be written over the title.
+        ax.yaxis.set_major_formatter(lambda value, _: f"{value:z.6g}".replace("-", "−"))
     ax.tick_params(color=GREY, labelcolor=INK, labelsize=TEXT_SIZE, length=3)
     ax.set_xlabel(literal(x), color=INK, size=TEXT_SIZE)
     ax.set_ylabel(literal(y, 40), color=INK, size=TEXT_SIZE)
@@ -89,5 +92,5 @@ def legend(ax: Axes, entries: Mapping[Any, Artist]) -> None:
 
 
 def write(ax: Axes, x: float, y: float, text: object, **style: Any) -> None:
-    defaults = {"size": TEXT_SIZE, "color": INK, "ha": "center", "va": "center"}
+    defaults: dict[str, Any] = {"size": TEXT_SIZE, "color": INK, "ha": "center", "va": "center"}
     ax.text(x, y, literal(text, 22), **defaults | style)

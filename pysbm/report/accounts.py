@@ -13,6 +13,7 @@ from pysbm.calibration.plan import Plan
 from pysbm.calibration.recipe import required_recipe
 from pysbm.calibration.storage import library_versions
 from pysbm.diagnostics import diagnose
+from pysbm.plots.diagram import diagram_height
 from pysbm.plots.posterior import ROW_HEIGHT
 from pysbm.plots.series import distinct_uncertainties
 from pysbm.plots.style import GREY, entitle
@@ -24,7 +25,11 @@ from pysbm.tables.problems import counted
 _MOST_PANELS = 12
 _MOST_SERIES = 4
 _MOST_PARAMETERS = 24
-_UNCERTAINTY = {"parameters": "Parameters", "sites": "+ sites, years", "residual": "+ measurement"}
+_UNCERTAINTY = {
+    "parameters": "90 %: parameters",
+    "sites": "+ sites, years",
+    "residual": "+ measurement",
+}
 
 
 @dataclass(frozen=True)
@@ -47,6 +52,7 @@ class Account:
     given: Given
     blocks: dict[str, Block]
     converged: bool
+    failed_solves: int
     seed: Any
     versions: dict[str, str]
 
@@ -69,7 +75,8 @@ def account(label: str, fit: xr.DataTree, tables: Mapping[str, pd.DataFrame]) ->
         if name in tables:
             blocks[name] = _predictions(tables[name], plan)
     if system is not None:
-        diagram = picture("Pools and fluxes", plots.flow_diagram, system, height=3.6, framed=False)
+        size = diagram_height(system)
+        diagram = picture("Pools and fluxes", plots.flow_diagram, system, height=size, framed=False)
         blocks["definition"] = Block([diagram])
     return Account(
         label,
@@ -79,6 +86,7 @@ def account(label: str, fit: xr.DataTree, tables: Mapping[str, pd.DataFrame]) ->
         given(recipe),
         blocks,
         diagnosis.converged,
+        diagnosis.failures_after_warmup,
         fit.attrs.get("random_seed"),
         json.loads(fit.attrs.get("versions") or library_versions()),
     )
@@ -189,7 +197,7 @@ def _predictions(table: pd.DataFrame, plan: Plan) -> Block:
         .rename(columns={"time": when})
         .rename(columns=str.capitalize)
     )
-    return Block(pictures, remarks, Grid.of(ends, len(keys) - 1, most=2 * _MOST_PANELS))
+    return Block(pictures, remarks, Grid.of(ends, len(keys) - 1, most=_MOST_PANELS))
 
 
 def _projection(rows: pd.DataFrame, plan: Plan, ax: Any) -> None:

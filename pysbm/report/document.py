@@ -64,7 +64,18 @@ def _comparison(table: pd.DataFrame) -> Block:
     height = 1.1 + 0.35 * len(table)
     gaps = [picture("Gaps in score", plots.comparison, table, height=height)] if ranked else []
     sentences = re.split(r"(?<=\.) ", verdict(table), maxsplit=1)
+    if len(table) == 1 and table["r2"].notna().all():
+        sentences = [_alone(table.index[0], table["r2"].iloc[0]), " ".join(sentences)]
     return Block(gaps, sentences, Grid.of(pd.DataFrame(scores | _scores(table))))
+
+
+def _alone(name: str, r2: float) -> str:
+    if r2 <= 0:
+        return f"{name} follows the observations no better than their mean does."
+    share = "over 99.9" if r2 > 0.999 else f"{100 * r2:.1f}"
+    return (
+        f"{name} accounts for {share} % of the variation in the observations that it was fitted to."
+    )
 
 
 def _scores(table: pd.DataFrame) -> dict[str, pd.Series]:

@@ -136,7 +136,7 @@ def _drivers(plan: Plan) -> Iterator[tuple[str, str, str | None, str]]:
             )
     for name, need in plan.simulator.events.items():
         amounts = np.concatenate(
-            [run.events[name][1] for run in runs if name in run.events] or [[]]
+            [run.events[name][1] for run in runs if name in run.events] or [np.empty(0)]
         )
         total = f"{counted(len(amounts), 'event')}, {readable(amounts.sum())} in all"
         yield name, units.get(name, "no unit"), typeset(need.unit), total

@@ -21,6 +21,8 @@ _SVG: dict[Any, Any] = {
     "font.family": "sans-serif",
     "font.sans-serif": ["DejaVu Sans"],
     "axes.formatter.limits": (-4, 5),
+    "figure.autolayout": False,
+    "figure.constrained_layout.use": False,
     "text.usetex": False,
 }
 _BROWSER_FONTS = b"system-ui, 'Segoe UI', Helvetica, Arial"
@@ -45,10 +47,12 @@ class Grid:
 
     @classmethod
     def of(cls, table: pd.DataFrame, labels: int = 1, most: int = MOST_ROWS) -> "Grid":
-        """Show the first rows of a table, leaving out columns that are empty."""
-        text = table.head(most).astype(object).map(readable)
+        """Show a table, or rows from all through a long one, without its empty columns."""
+        text = table.iloc[spread_over(range(len(table)), most)].astype(object).map(readable)
         if "Unit" in text:
-            text["Unit"] = text["Unit"].map(typeset)
+            text["Unit"] = [
+                typeset(unit).replace(" ", "\N{NO-BREAK SPACE}") for unit in text["Unit"]
+            ]
         filled = (text != "").any().to_numpy()
         text = text.loc[:, filled]
         rows = text.to_numpy().tolist()
@@ -69,7 +73,7 @@ def picture(
     buffer = io.BytesIO()
     with matplotlib.rc_context(_SVG), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure = Figure(figsize=(WIDTH, height), layout="none")
+        figure = Figure(figsize=(WIDTH, height))
         draw(*arguments, ax=figure.add_axes(box), **options)
         figure.savefig(buffer, format="svg", dpi=160, metadata={"Date": None, "Creator": None})
     svg = buffer.getvalue().replace(b"'DejaVu Sans'", _BROWSER_FONTS)

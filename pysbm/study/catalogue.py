@@ -3,9 +3,11 @@
 import runpy
 import sys
 import traceback
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
-from pysbm.errors import ModelError, StudyError, unknown_name
+from pysbm.errors import ModelError, PysbmError, StudyError, unknown_name
 from pysbm.models import named
 from pysbm.soil_model import SoilModel
 
@@ -32,6 +34,16 @@ def find_model(reference: str, folder: Path = Path()) -> SoilModel:
     if name:
         raise StudyError(f"{path}: {unknown_name('model', name, models)}")
     raise StudyError(f"Name one of the models in {path}, as in {file}:{next(iter(models))}.")
+
+
+def varied(model: SoilModel, options: Mapping[str, Any]) -> SoilModel:
+    """Return a variant. Its options come from a file, and may be of any type."""
+    try:
+        return model.variant(**options) if options else model
+    except PysbmError:
+        raise
+    except (TypeError, ValueError, AttributeError, LookupError) as error:
+        raise StudyError(f"{model.name} has no variant {dict(options)}: {error}.") from error
 
 
 def _defined_in(path: Path) -> dict[str, SoilModel]:

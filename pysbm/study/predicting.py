@@ -18,7 +18,7 @@ from pysbm.study.folder import Folder
 from pysbm.study.locations import locate
 from pysbm.study.outlook import Outlook, stacked
 from pysbm.study.reading import read_outline
-from pysbm.study.running import REPORT, Results, write_results
+from pysbm.study.running import PREDICTIONS, REPORT, Results, write_results
 from pysbm.study.spec import Outline, Sampling, parsed
 
 
@@ -63,7 +63,7 @@ def predict(
     problems.raise_all()
 
     beside = fits if fits.is_dir() else fits.parent
-    target = beside / "predictions" if out is None else Path(out).expanduser()
+    target = beside / PREDICTIONS if out is None else Path(out).expanduser()
     with Folder.locked(target, [REPORT, *(f"{name}.csv" for name in outlook.names)]) as folder:
         if any(name.endswith(".nc") for name in folder.written()):
             raise StudyError(f"{target} holds a study's results. Choose another folder with --out.")

@@ -13,7 +13,7 @@ from pysbm.calibration.problems import Problems
 from pysbm.calibration.recipe import Recipe
 from pysbm.calibration.simulator import Simulator
 from pysbm.errors import PysbmError, StudyError, unknown_name
-from pysbm.study.catalogue import find_model
+from pysbm.study.catalogue import find_model, varied
 from pysbm.study.locations import locate, name_of
 from pysbm.study.outlook import Outlook
 from pysbm.study.spec import ModelSpec, Outline, Sampling, keys_of, parsed, read_toml
@@ -181,15 +181,14 @@ def _read_models(
         problems.add("The study has no model. Add a table such as [models.con].")
     if len({label.casefold() for label in outline.models}) < len(outline.models):
         problems.add("models: labels become file names, so they must differ by more than case.")
-    models = {}
+    models: dict[str, tuple[Simulator, ModelSpec]] = {}
     for label, given in outline.models.items():
         if not _LABEL.fullmatch(label):
             problems.add(f"models: {label!r} becomes a file name. Use letters, digits, _ and -.")
         elif spec := parsed(ModelSpec, given, f"models.{label}", problems):
             with problems.noted(f"models.{label}"):
-                model = find_model(spec.model or label, folder)
-                model = model.variant(**spec.variant) if spec.variant else model
-                models[label] = (model.simulator(spec.solver), spec)
+                model = varied(find_model(spec.model or label, folder), spec.variant)
+                models[label] = (model.simulator(spec.solver.model_dump()), spec)
     return models
 
 

@@ -27,6 +27,7 @@ from pysbm.study.spec import Sampling
 from pysbm.tables import write_csv
 
 REPORT = "report.html"
+PREDICTIONS = "predictions"
 _RANKING = ["rank", "weight", "elpd_diff", "dse"]
 
 type Log = Callable[[str], None]
@@ -72,10 +73,16 @@ def run(
     with Folder.locked(folder.path, names):
         if moved := folder.clear(keep=[f for f, key in inputs.items() if folder.holds(f, key)]):
             log(f"Moved {len(moved)} outdated or edited file(s) to {folder.path / EARLIER}.")
+        derived = Folder(folder.path / PREDICTIONS)
+        if derived.written() and any(path.suffix == ".nc" for path in moved):
+            with Folder.locked(derived.path, ()):
+                derived.clear()
         # The sweep waits for the main fits, so that it finds each model compiled.
         outcomes, points = (_run_tasks(tasks, workers, log) for tasks in (main, swept))
         with warnings.catch_warnings(action="ignore", category=FitWarning):
-            tables = {"comparison": compare({o.task.label: o.fit for o in outcomes})}
+            tables = {
+                "comparison": compare({o.task.label: o.fit for o in outcomes if o.fit is not None})
+            }
         for name in outcomes[0].tables:
             tables[name] = stacked({o.task.label: o.tables[name] for o in outcomes}, "model")
         if points:
@@ -129,7 +136,7 @@ class Task:
     def inputs(self) -> str:
         """Return a digest of all that decides the draws."""
         recipe = with_fixed(self.base, self.changes).to_json()
-        parts = [recipe, self.sampling.arguments(), library_versions()]
+        parts = [recipe, self.sampling.model_dump(), library_versions()]
         return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
 
     def fit(self) -> tuple[xr.DataTree, bool]:
@@ -138,8 +145,8 @@ class Task:
         if self.folder.holds(self.file, inputs):
             return load(self.folder.path / self.file), True
         model = with_fixed(self.base, self.changes).build()
-        fit = sample(model, **self.sampling.arguments(), progressbar=self.progressbar)
-        score(fit, model)
+        fit = sample(model, **self.sampling.for_fit(), progressbar=self.progressbar)
+        score(fit, model, **self.sampling.for_score())
         with self.folder.writing(self.file, inputs) as path:
             save(fit, path)
         return fit, False
@@ -190,7 +197,7 @@ def _main_parts(task: Task, fit: xr.DataTree) -> tuple:
 def _sweep_parts(task: Task, fit: xr.DataTree) -> tuple:
     row = compare({task.label: fit}).drop(columns=_RANKING).reset_index(drop=True)
     posterior = fit["posterior"].to_dataset()
-    values = {"draws": posterior.sizes["chain"] * posterior.sizes["draw"]}
+    values: dict[str, float] = {"draws": posterior.sizes["chain"] * posterior.sizes["draw"]}
     if task.outlook.quantities:
         quantities = task.outlook.quantity_table(fit, task.sampling.seed).set_index("quantity")
         summaries = quantities[["at_posterior_mean", "median", "lower", "upper"]].stack()

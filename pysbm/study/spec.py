@@ -7,7 +7,7 @@ from datetime import date, datetime
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, StrictInt
+from pydantic import BeforeValidator, Field, StrictInt, ValidationError, WrapValidator
 
 from pysbm.calibration.problems import Problems
 from pysbm.errors import StudyError, unknown_name
@@ -17,10 +17,39 @@ from pysbm.tables.table import Several
 
 MAX_TIMES = 100_000
 
+
+def _expecting(wanted: str) -> WrapValidator:
+    """One message for a value that fits none of several types, in place of one for each."""
+
+    def validate(given: Any, handler: Any) -> Any:
+        try:
+            return handler(given)
+        except ValidationError:
+            raise ValueError(f"Expected {wanted}, not {given!r}.") from None
+
+    return WrapValidator(validate)
+
+
+def _as_solver(given: Any) -> Any:
+    return {"method": given} if isinstance(given, str) else given
+
+
 type Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]
 type Count = Annotated[StrictInt, Field(ge=1, le=10_000_000)]
-type Time = Number | datetime | date
+type Time = Annotated[Number | datetime | date, _expecting("a number or a date")]
+type Interval = Annotated[
+    Annotated[Number, Field(gt=0)] | str, _expecting('a positive number or text like "1 month"')
+]
 type Values = Annotated[list[Number], Field(min_length=1)]
+
+
+class SolverSpec(Options):
+    """The arguments of ``pysbm.Solver``."""
+
+    method: str = "auto"
+    rtol: Number | None = None
+    atol: Number | None = None
+    max_steps: StrictInt | None = None
 
 
 class ModelSpec(Options):
@@ -36,7 +65,7 @@ class ModelSpec(Options):
 
     model: str | None = None
     variant: dict[str, Any] = {}
-    solver: Any = "auto"
+    solver: Annotated[SolverSpec, BeforeValidator(_as_solver)] = Field(default_factory=SolverSpec)
     priors: dict[str, Any] = {}
     fixed: dict[str, Number] = {}
     vary: dict[str, Any] = {}
@@ -45,7 +74,7 @@ class ModelSpec(Options):
 
 
 class Sampling(Options):
-    """``[sampling]``: the seed, and arguments of ``pysbm.fit``, whose defaults hold."""
+    """``[sampling]``: the seed, and options of ``fit`` and ``score``, whose defaults hold."""
 
     seed: Annotated[StrictInt, Field(ge=0, lt=2**63)] = 1
     draws: Count | None = None
@@ -55,9 +84,15 @@ class Sampling(Options):
     attempts: Annotated[StrictInt, Field(ge=1, le=10)] | None = None
     adaptation: Literal["diag", "draw_diag", "low_rank"] | None = None
     max_depth: Annotated[StrictInt, Field(ge=1, le=20)] | None = None
+    max_matches: Annotated[StrictInt, Field(ge=0)] | None = None
+    max_refits: Annotated[StrictInt, Field(ge=0)] | None = None
 
-    def arguments(self) -> dict[str, Any]:
-        return self.model_dump(exclude_none=True, exclude={"seed"}) | {"random_seed": self.seed}
+    def for_fit(self) -> dict[str, Any]:
+        given = self.model_dump(exclude_none=True, exclude={"seed", *self.for_score()})
+        return given | {"random_seed": self.seed}
+
+    def for_score(self) -> dict[str, Any]:
+        return self.model_dump(include={"max_matches", "max_refits"})
 
 
 class Conditions(Options):
@@ -99,7 +134,7 @@ class Projection(Conditions):
     times: Annotated[list[Time], Field(min_length=1, max_length=MAX_TIMES)] | None = None
     first: Time | None = Field(None, alias="from")
     until: Time | None = None
-    every: Annotated[Number, Field(gt=0)] | str | None = None
+    every: Interval | None = None
     site: Several[str] | None = None
     series: Several[str] | None = None
     draws: Count | None = None

@@ -50,6 +50,8 @@ def test_faults_in_every_part_are_reported_together(jar):
         ("[models.other]\nmodel = 'model.py'\nfixed = { k = 1, sigma = 1 }", "is fixed"),
         ("[models.other]\nmodel = 'model.py'\nsolver = 5", "solver"),
         ("[models.series]\nvariant = { pool = 3 }", "Did you mean 'pools'"),
+        ("[models.series]\nvariant = { time_unit = 3 }", "models.series"),
+        ("[projection]\nuntil = 'later'", "Expected a number or a date"),
         ("[models", "not a TOML file"),
     ],
 )

@@ -115,8 +115,10 @@ class TestRunningAgain:
         assert again(workers=2) == ["decay", "wrong"]
         pd.testing.assert_frame_equal(pd.read_csv("out/parameters.csv"), before)
 
-    def test_only_the_model_whose_settings_changed_is_refitted(self, again):
+    def test_only_the_model_whose_settings_changed_is_refitted(self, again, tmp_path):
+        study.predict("out", workers=1)
         assert again(fixed={"wrong.C0": 45}) == ["wrong"]
+        assert not (tmp_path / "out/predictions/projection.csv").exists()
 
     @pytest.mark.parametrize("change", ["seed", "draws", "table", "definition", "version"])
     def test_no_fit_is_reused_once_an_input_changes(self, again, tmp_path, monkeypatch, change):
