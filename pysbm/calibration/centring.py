@@ -65,12 +65,18 @@ class NormalEffects:
         unit, centring = _coordinates(sd, resolution, self.usual, np)
         return (values + centring * coarser) / unit, unit
 
-    def best_resolution(self, draws: tuple[Floats, ...]) -> float:
-        """Return the one under which the draws are closest to independent normals."""
+    def best_resolution(self, draws: tuple[Floats, ...], chains: int) -> float:
+        """Return the one under which each chain is closest to independent normals.
+
+        Chains in different modes, if pooled, would look like effects that are poorly resolved.
+        """
 
         def divergence(resolution: float) -> float:
             raw, unit = self.to_raw(draws, resolution)
-            return np.log(raw.std(axis=0)).mean() + np.log(unit).mean()
+            return (
+                np.log(raw.reshape(chains, -1, raw.shape[1]).std(axis=1)).mean()
+                + np.log(unit).mean()
+            )
 
         with np.errstate(divide="ignore"):
             return min(self.usual * _CANDIDATES, key=divergence)
@@ -91,7 +97,9 @@ def recentred(
     Nothing needs compiling again. Yields a function, to call within the block, that takes draws of
     the free variables back to the model's own coordinates.
     """
-    groups: list[NormalEffects] = getattr(model, "normal_effects", []) if earlier else []
+    groups: list[NormalEffects] = (
+        getattr(model, "normal_effects", []) if earlier is not None else []
+    )
     own = {effects: effects.resolution.get_value() for effects in groups}
 
     def read(posterior: xr.Dataset) -> dict[NormalEffects, tuple[Floats, ...]]:
@@ -106,8 +114,11 @@ def recentred(
         return posterior
 
     try:
-        for effects, draws in (read(earlier["posterior"].to_dataset()) if earlier else {}).items():
-            effects.resolution.set_value(effects.best_resolution(draws))
+        if earlier is not None:
+            posterior = earlier["posterior"].to_dataset()
+            for effects, draws in read(posterior).items():
+                best = effects.best_resolution(draws, posterior.sizes["chain"])
+                effects.resolution.set_value(best)
         yield restore
     finally:
         for effects, resolution in own.items():

@@ -94,7 +94,7 @@ def assemble(plan: Plan, kept: NDArray[np.bool_]) -> tuple[pm.Model, dict[str, A
             if errors.correlated:
                 links = errors.chains.links(kept[plan.slices[variable]])
                 names = (f"{part} of {variable}" for part in ("previous", "gap", "gaps"))
-                inputs += [pm.Data(*pair) for pair in zip(names, links, strict=True)]
+                inputs += [pm.Data(_unused(n), link) for n, link in zip(names, links, strict=True)]
         pm.Deterministic(_unused(EXPECTED), joined(expected), dims=OBSERVATION)
         law, values_seen = Likelihood(plan.errors, plan.slices), plan.rows["value"].to_numpy(float)
         model.register_rv(

@@ -24,11 +24,12 @@ from numpy.typing import NDArray
 from pysbm.calibration.centring import NormalEffects
 from pysbm.calibration.noise import POSITIVE, Values
 from pysbm.calibration.priors import to_prior
-from pysbm.calibration.problems import check_keys, listed
+from pysbm.calibration.problems import check_keys
 from pysbm.errors import DataError, ModelError, unknown_name
 from pysbm.system.expressions import symbol
 from pysbm.system.quantities import Parameter, Prior
 from pysbm.tables.forcing import Floats
+from pysbm.tables.problems import listed
 
 _BUILT_IN = ("site", "series", "year")
 _SETTINGS = ("by", "covariates", "sd", "slope")
@@ -207,8 +208,8 @@ class Effects:
         effects = {}
         for term in self.terms:
             count, sd = len(term.levels), values[term.name("sd")]
-            coarser: Any = [part for part, decided_by in parts if term.decides(decided_by)]
-            known = _to_contrasts(sum(coarser)[term.first_periods], count) if coarser else 0.0
+            coarser = [part[term.first_periods] for part, by in parts if term.decides(by)]
+            known = _to_contrasts(sum(coarser), count) if coarser else 0.0
             contrasts = NormalEffects.add(
                 term.name("effect"), sd, count - 1, self.size, self.observations / count, known
             ).values

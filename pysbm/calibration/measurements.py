@@ -10,13 +10,13 @@ import pandas as pd
 import sympy
 
 from pysbm.calibration.noise import POSITIVE
-from pysbm.calibration.problems import listed
 from pysbm.calibration.simulator import Simulator
 from pysbm.errors import DataError, ModelError, UnitError, unknown_name
 from pysbm.solvers.runs import Results
 from pysbm.system.expressions import evaluate, names_in, parse, symbol
 from pysbm.system.quantities import Parameter, Prior
 from pysbm.tables import Clock, Data, Stream
+from pysbm.tables.problems import listed
 from pysbm.tables.units import as_element, conversion, convert, integrated, per_time, same_kind
 
 RUN = ["site", "series"]
@@ -136,6 +136,8 @@ class Measurement:
             return at - begin
 
         value, scale = measure(rows[RUN]), rows["scale"].to_numpy()
+        if value.ndim > 1:
+            raise ModelError(f"{self.name} has a value in each layer. Use its column_sum(...).")
         if self.control is not None:
             control = measure(rows[RUN].assign(series=self.control))
             if self.contrast == "ratio":

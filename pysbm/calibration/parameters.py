@@ -12,12 +12,13 @@ from pysbm.calibration.hierarchy import Effects, Variation
 from pysbm.calibration.joint_prior import JointPrior
 from pysbm.calibration.noise import Values
 from pysbm.calibration.priors import Marginal, to_prior
-from pysbm.calibration.problems import Problems, listed
+from pysbm.calibration.problems import Problems
 from pysbm.calibration.region import Order
 from pysbm.errors import ModelError
 from pysbm.system.expressions import names_in, symbol
 from pysbm.system.quantities import Parameter
 from pysbm.tables.forcing import Floats
+from pysbm.tables.problems import listed
 
 # The usual difference between groups on a log or logit scale: a factor of about 1.6.
 _USUAL_EFFECT = 0.5

@@ -14,11 +14,10 @@ from pysbm.calibration.jars import check_jars, is_closed
 from pysbm.calibration.measurements import RESPIRATION, RUN, Measurement
 from pysbm.calibration.noise import Values
 from pysbm.calibration.parameters import Parameters
-from pysbm.calibration.priors import is_number
-from pysbm.calibration.problems import Problems, check_keys, listed
+from pysbm.calibration.priors import is_number, to_prior
+from pysbm.calibration.problems import Problems, check_keys
 from pysbm.calibration.simulation import (
     Forcings,
-    Key,
     Measured,
     Simulation,
     read_forcings,
@@ -32,6 +31,7 @@ from pysbm.system.expressions import evaluate, names_in
 from pysbm.system.quantities import Parameter
 from pysbm.tables import Data
 from pysbm.tables.forcing import Floats
+from pysbm.tables.problems import Key, listed
 
 
 class Plan:
@@ -73,6 +73,9 @@ class Plan:
         for name, how in vary.items():
             with problems.noted(f"vary[{name!r}]"):
                 self.variations[name] = Variation.read(how, self.sites)
+        for name, prior in priors.items():
+            with problems.noted(f"priors[{name!r}]"):
+                to_prior(prior)
         for name, value in fixed.items():
             if not (is_number(value) and np.isfinite(value)):
                 problems.add(f"fixed[{name!r}] must be a finite number, not {value!r}.")
@@ -230,7 +233,7 @@ class Plan:
             for name in self.model_parameters
             if name in columns
         }
-        if twice := [n for n, s in self.start.sources.items() if n in local and s != n]:
+        if twice := [name for name in local if self.start.stated.get(name, name) != name]:
             raise ModelError(f"{twice[0]} is set both by initial and by the sites table.")
         return local | self.start.values(periods[RUN], data, used)
 

@@ -12,6 +12,7 @@ from pysbm.calibration.problems import check_keys
 from pysbm.calibration.recipe import required_recipe
 from pysbm.calibration.results import checked_count, tail_probabilities
 from pysbm.calibration.scenarios import TABLES, Scenario
+from pysbm.diagnostics import require_fit
 from pysbm.errors import FitError
 from pysbm.tables import Data
 from pysbm.tables.forcing import Floats
@@ -137,8 +138,7 @@ def _tables(given: Mapping[str, Any] | Data | None) -> Mapping[str, Any]:
 
 
 def _posterior(fit: xr.DataTree, draws: int | None) -> dict[str, Floats]:
-    if "posterior" not in fit.children:
-        raise FitError("Predictions need a fit with a posterior.")
+    require_fit(fit)
     posterior, parameters = fit["posterior"].to_dataset(), required_recipe(fit).plan.parameters
     total = posterior.sizes["chain"] * posterior.sizes["draw"]
     count = min(DEFAULT_DRAWS, total) if draws is None else checked_count(draws)

@@ -44,9 +44,3 @@ def check_keys(what: str, given: Any, known: Iterable[str]) -> None:
     known = list(known)
     if unknown := [unknown_name(what, key, known) for key in given if key not in known]:
         raise ModelError(*unknown)
-
-
-def listed(names: Iterable[Any], most: int = 40) -> str:
-    quoted = [repr(name) for name in names]
-    more = f" and {len(quoted) - most} more" if len(quoted) > most else ""
-    return ", ".join(quoted[:most]) + more

@@ -14,12 +14,13 @@ from numpy.typing import NDArray
 from pysbm.calibration.factory import assemble
 from pysbm.calibration.plan import Plan
 from pysbm.calibration.priors import to_prior
-from pysbm.calibration.problems import Problems, listed
+from pysbm.calibration.problems import Problems
 from pysbm.calibration.simulator import Simulator
 from pysbm.errors import FitError, ModelError
 from pysbm.solvers import SystemSimulator
 from pysbm.system.quantities import Prior
 from pysbm.tables import Data
+from pysbm.tables.problems import listed
 
 _SETTINGS = ("priors", "fixed", "vary", "errors", "initial")
 
@@ -153,7 +154,7 @@ def recipe_of(model_or_fit: Any) -> Recipe | None:
     if isinstance(model_or_fit, pm.Model):
         made = getattr(model_or_fit, "calibration", None)
         return made.recipe if made and made.terms == _terms(model_or_fit) else None
-    text = model_or_fit.attrs.get("recipe")
+    text = getattr(model_or_fit, "attrs", {}).get("recipe")
     return _read(text) if text else None
 
 

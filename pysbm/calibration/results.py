@@ -39,7 +39,7 @@ def complete(tree: xr.DataTree, model: pm.Model, random_seed: Any = None) -> xr.
     """Add to draws of a model's free variables all that follows from them.
 
     That is every Deterministic, and the groups ``log_likelihood``, ``posterior_predictive``,
-    ``observed_data`` and ``prior``.
+    ``observed_data``, ``constant_data`` and ``prior``.
     """
     recipe, rng = required_recipe(model), np.random.default_rng(random_seed)
     plan, posterior = recipe.plan, tree["posterior"].to_dataset()
@@ -62,13 +62,20 @@ def complete(tree: xr.DataTree, model: pm.Model, random_seed: Any = None) -> xr.
     )
     tree["posterior_predictive"] = group({OBSERVED: _replicated(plan, draws, rng)})
     tree["observed_data"] = _observed(plan)
+    # Without these, PyMC takes the model's data to have changed since the fit.
+    constants = {data.name: data.get_value() for data in model.data_vars}
+    tree["constant_data"] = xr.Dataset(
+        {name: ([f"{name}_dim_0"] * np.ndim(value), value) for name, value in constants.items()}
+    )
     prior = _prior_draws(model, _without_solving(model), PRIOR_DRAWS, rng)
     tree["prior"] = _labelled(model, prior, (1, PRIOR_DRAWS))
     return tree
 
 
-def prior_predictive(model: pm.Model, draws: int = 1000, random_seed: Any = None) -> xr.DataTree:
-    """Draw parameters from the prior, and observations from those.
+def prior_predictive(
+    model: pm.Model | xr.DataTree, draws: int = 1000, random_seed: Any = None
+) -> xr.DataTree:
+    """Draw parameters from the prior of a model or fit, and observations from those.
 
     Returns
     -------
@@ -78,6 +85,7 @@ def prior_predictive(model: pm.Model, draws: int = 1000, random_seed: Any = None
         solved, whose predictions are NaN.
     """
     recipe, rng = required_recipe(model), np.random.default_rng(random_seed)
+    model = model if isinstance(model, pm.Model) else recipe.build()
     prior = _prior_draws(model, model.deterministics, checked_count(draws), rng)
     failed = ~np.isfinite(prior[EXPECTED]).all(axis=1)
     prior[EXPECTED][failed] = np.nan

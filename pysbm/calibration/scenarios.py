@@ -15,10 +15,11 @@ from pysbm.calibration.noise import Values
 from pysbm.calibration.plan import Plan
 from pysbm.calibration.problems import check_keys
 from pysbm.calibration.results import with_constants
-from pysbm.calibration.simulation import Forcings, Key, read_forcings, with_spinups
+from pysbm.calibration.simulation import Forcings, read_forcings, with_spinups
 from pysbm.errors import DataError, FitError
 from pysbm.tables import Data
 from pysbm.tables.forcing import Floats, Forcing
+from pysbm.tables.problems import Key
 
 TABLES = ("drivers", "events", "sites", "data")
 UNCERTAINTY = ("parameters", "sites", "residual")
@@ -56,7 +57,7 @@ class Scenario:
         if own_clock.dated and not plan.clock.dated:
             raise DataError("The fit has numeric times, so these tables cannot have dates.")
         if plan.clock.dated and not own_clock.dated:
-            # Constants have no dates of their own.
+            # Constants have no dates of their own, so they hold from the start.
             data = data.replace(start=str(plan.clock.from_model([0.0])[0]))
         self.clock = plan.clock if plan.clock.dated else own_clock
         self.data = data
@@ -150,7 +151,16 @@ class Scenario:
         all_known = all((site, None) in known_runs for site in sites)
         reference = None if all_known and not by_series else plan.reference
         tables = (self.data, self.clock, reference)
-        runs = read_forcings(self.measured, plan.simulator, plan.declared, *tables).runs
+        # A driver that new tables leave out must not quietly drop to its default.
+        given = [
+            name
+            for name, need in plan.simulator.drivers.items()
+            if self.data is not plan.data
+            and any(
+                (run.drivers[name] != need.default).any() for run in plan.forcings.runs.values()
+            )
+        ]
+        runs = read_forcings(self.measured, plan.simulator, plan.declared, *tables, given).runs
         runs = {key: _continued(_find(known_runs, key), run, key) for key, run in runs.items()}
         new = {key: run for key, run in runs.items() if _find(known_spinups, key) is None}
         spinups = {key: _find(known_spinups, key) for key in runs.keys() - new.keys()}
@@ -253,6 +263,8 @@ def _continued(earlier: Forcing | None, later: Forcing, key: Key) -> Forcing:
     """Put the fitted forcing before one that begins later, so that the run keeps its history."""
     if earlier is None or earlier.times[0] == later.times[0]:
         return later
+    if len(later.times) == 1 and later.end == np.inf and later.times[0] < earlier.times[0]:
+        return replace(later, times=earlier.times[:1])
     handover = later.times[0]
     if (
         not earlier.times[0] < handover <= earlier.end

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from pysbm.calibration.measurements import RUN, Measurement
 from pysbm.calibration.noise import Values
-from pysbm.calibration.problems import listed
 from pysbm.calibration.simulator import Simulator
 from pysbm.calibration.starts import StartPlan
 from pysbm.errors import DataError, ModelError, unknown_name
@@ -18,8 +17,8 @@ from pysbm.solvers.runs import Results, Run, Start, Varying
 from pysbm.system.expressions import names_in
 from pysbm.tables import Clock, Data
 from pysbm.tables.forcing import Forcing, Need
+from pysbm.tables.problems import Key, listed
 
-type Key = tuple[str, str]
 type Measured = Sequence[tuple[Measurement, pd.DataFrame]]
 
 
@@ -43,10 +42,12 @@ def read_forcings(
     data: Data,
     clock: Clock,
     reference: str | None,
+    required: Collection[str] = (),
 ) -> Forcings:
     """Read the forcing of each measured run, and of its site's ``reference`` series.
 
     Any name in an expression that is neither the model's nor in ``parameters`` is a driver.
+    The ``required`` drivers do not fall back on their defaults.
     """
     until = points_of(measured).groupby(RUN)["time"].max().to_dict()
     if reference is not None:
@@ -57,6 +58,7 @@ def read_forcings(
     named = {name for measurement, _ in measured for name in names_in(measurement.expression)}
     named -= {*simulator.outputs, *simulator.derived, *simulator.events, *parameters, "time"}
     drivers = {**dict.fromkeys(sorted(named), Need()), **simulator.drivers}
+    drivers |= {name: replace(drivers[name], default=None) for name in required}
     keys = sorted(until)
     runs = data.forcings(keys, drivers, simulator.events, clock, [until[key] for key in keys])
     return Forcings(dict(zip(keys, runs, strict=True)), {})

@@ -11,7 +11,7 @@ import sympy
 from pysbm.calibration.measurements import RESPIRATION, RUN, amount_in
 from pysbm.calibration.noise import POSITIVE
 from pysbm.calibration.priors import is_number, to_prior
-from pysbm.calibration.problems import check_keys, listed
+from pysbm.calibration.problems import check_keys
 from pysbm.calibration.simulator import Simulator
 from pysbm.errors import DataError, ModelError, unknown_name
 from pysbm.solvers.runs import Start
@@ -19,6 +19,7 @@ from pysbm.system.expressions import symbol
 from pysbm.system.quantities import Parameter
 from pysbm.tables import Clock, Data
 from pysbm.tables.forcing import Floats, Forcing
+from pysbm.tables.problems import listed
 
 TOTAL, STOCK = "initial_total", "initial_stock"
 OBSERVED = "observed"
@@ -49,6 +50,8 @@ class StartPlan:
     ----------
     parameters
         The starting values and shares, which can be fixed, estimated or varied like any other.
+    stated
+        What ``initial`` said about each of them.
     sources
         For those read from the tables: the site property or the observed variable.
     formulas
@@ -62,7 +65,7 @@ class StartPlan:
     def __init__(
         self, initial: Any, simulator: Simulator, data: Data, named: Collection[str]
     ) -> None:
-        given = {"method": initial} if isinstance(initial, str) else initial or {}
+        given = {"method": initial} if isinstance(initial, str) else initial
         check_keys("pool or start setting", given, [*simulator.pools, *_SETTINGS])
         pools = {name: value for name, value in given.items() if name in simulator.pools}
         pools |= {p: None for p in simulator.pools if f"initial_{p}" in named and p not in pools}
@@ -75,6 +78,7 @@ class StartPlan:
             raise ModelError("series names the start to share, so it needs shared = true.")
 
         self.parameters: dict[str, Parameter] = {}
+        self.stated: dict[str, Any] = {}
         self.sources: dict[str, str] = {}
         self.formulas: dict[str, sympy.Expr] = {}
         self._outputs: dict[str, str | None] = {}
@@ -102,7 +106,9 @@ class StartPlan:
 
     def _declare(self, name: str, value: Any, unit: str | None, output: str | None = None) -> None:
         parameter = Parameter(unit=unit, lower=POSITIVE)
-        if is_number(value):
+        if value is not None and value is not _ANY_SHARE:
+            self.stated[name] = value
+        if is_number(value) and np.isfinite(value):
             parameter = replace(parameter, default=float(value))
         elif isinstance(value, str):
             self.sources[name], self._outputs[name] = value, output

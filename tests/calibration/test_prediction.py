@@ -56,6 +56,18 @@ def test_new_drivers_act_on_the_fitted_start(resting):
     assert np.isnan(level(prediction, "k * C", "residual")).all()
 
 
+def test_a_driver_left_out_of_a_scenario_does_not_drop_to_its_default(resting):
+    with pytest.raises(PysbmError, match="needs the driver 'u'"):
+        pysbm.predict(resting, [30.0], drivers={"temperature": 20.0})
+
+
+def test_constant_drivers_hold_from_each_sites_own_start():
+    rows = table(["2020-01-01", "2020-01-11"], site=["a", "b"])
+    fit = unfitted(decay()(pysbm.Data(rows), priors={"k": K}, initial={"C": 10}), draws=5)
+    predicted = level(pysbm.predict(fit, ["2020-01-21"], drivers={"u": 0.0}), "C")
+    np.testing.assert_allclose(predicted, 10 * np.exp(-draws_of(fit, "k")[:, None] * [20, 10]))
+
+
 def test_a_scenario_effect_uses_the_same_draws_on_both_sides(resting):
     k = draws_of(resting, "k")
     effect = pysbm.scenario_effect(resting, {"drivers": {"u": 3.0}}, times=[30.0], random_seed=1)

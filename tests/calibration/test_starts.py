@@ -41,6 +41,12 @@ def test_the_sites_table_fixes_parameters_and_pools_by_name():
     np.testing.assert_allclose(at_typical(model, "expected"), [10 / np.e**0.5, 20 / np.e])
 
 
+def test_a_pool_cannot_be_set_in_two_places():
+    data = pysbm.Data(table([5.0], site="a"), sites={"site": ["a"], "initial_C": [10.0]})
+    with pytest.raises(PysbmError, match="set both"):
+        decay()(data, initial={"C": 5})
+
+
 def test_without_a_start_the_soil_is_at_rest():
     model = decay()(pysbm.Data(table([0.0, 50.0]), {"u": 2.0}))
     np.testing.assert_allclose(at_typical(model, "expected"), 20)
