@@ -187,11 +187,15 @@ def parameter_draws(fit: xr.DataTree, group: str = "posterior") -> dict[str, NDA
     require_fit(fit)
     observation_dims = set(fit["observed_data"].dims) if "observed_data" in fit.children else set()
     sampled = json.loads(fit["posterior"].attrs.get("sampled", "[]"))
-    is_ours = "recipe" in fit.attrs or "unconstrained" in fit["posterior"].data_vars
+    is_ours = "recipe" in fit.attrs or (
+        "unconstrained" in fit["posterior"].data_vars and "parameter" in fit["posterior"].dims
+    )
     draws = {}
     for name, variable in fit[group].dataset.data_vars.items():
-        per_observation = name not in sampled and observation_dims.intersection(variable.dims)
-        if per_observation or (is_ours and (name == "unconstrained" or str(name).endswith("_raw"))):
+        is_rescaled = name == "unconstrained" or str(name).endswith("_raw")
+        if is_ours and is_rescaled and (name in sampled or not sampled):
+            continue
+        if name not in sampled and observation_dims.intersection(variable.dims):
             continue
         variable = variable.transpose(..., "chain", "draw")
         elements = variable.to_numpy().astype(float).reshape(-1, *variable.shape[-2:])

@@ -45,10 +45,14 @@ _compiled: dict[str, Any] = {}
 
 @dataclass(frozen=True)
 class Frame:
-    """The sampler's coordinates: its point ``x`` stands for ``centre + scale * x``."""
+    """The sampler's coordinates: its point ``x`` stands for ``centre + scale * x``.
+
+    Each chain starts within one ``scale`` of the centre or of one of the ``other_starts``.
+    """
 
     centre: Floats
     scale: Floats
+    other_starts: tuple[Floats, ...] = ()
 
 
 class Density:

@@ -72,11 +72,14 @@ class Chains:
 def run_nuts(
     density: Density, settings: Settings, frame: Frame, *, cores: int, progressbar: bool = False
 ) -> Chains:
-    """Sample, starting each chain within one ``frame.scale`` of ``frame.centre``."""
-    compiled = _stand_in(density.size)
+    """Sample, counting the solves that fail."""
+    compiled, starts = _stand_in(density.size)
     trace = None
     with _target_lock, density.bound(frame) as target, watch_failures([density.logp]) as failures:
         _target[:] = target
+        starts.set_value(
+            (np.array([frame.centre, *frame.other_starts]) - frame.centre) / frame.scale
+        )
         sampler = nutpie.sample(
             compiled,
             draws=settings.draws * settings.thin,
@@ -122,11 +125,16 @@ def _statistics(raw: Any, thin: int, solves_failed: bool) -> xr.Dataset:
 
 
 @cache
-def _stand_in(size: int) -> Any:
+def _stand_in(size: int) -> tuple[Any, Any]:
+    """Return the compiled model, and the shared rows among which each chain picks its start."""
+    starts = pytensor.shared(np.zeros((1, size)), shape=(None, size))
+    _, row = pt.random.integers(
+        starts.shape[0], rng=pt.random.shared_rng(seed=0), return_next_rng=True
+    )
     with collector_paused(), pytensor.config.change_flags(numba__fastmath=False):
         with pm.Model(model=None) as model:
             pm.Potential("target", _Target()(pm.Flat("x", shape=size))[0])
-        return nutpie.compile_pymc_model(model)
+        return nutpie.compile_pymc_model(model, initial_points={"x": starts[row]}), starts
 
 
 class _Target(Op):

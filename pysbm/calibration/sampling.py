@@ -12,18 +12,18 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
+from pysbm.calibration import modes
 from pysbm.calibration.centring import recentred
-from pysbm.calibration.density import Density, Frame
+from pysbm.calibration.density import Density
 from pysbm.calibration.groups import adopt, constrained
-from pysbm.calibration.nuts import Chains, Settings, run_nuts
+from pysbm.calibration.nuts import Settings, run_nuts
+from pysbm.calibration.recipe import recipe_of
 from pysbm.diagnostics import MIN_ESS, Diagnosis, FitWarning, diagnose
 from pysbm.errors import FitError, unknown_name
 from pysbm.parallel import available_cores
 
 _ADAPTATIONS = ("diag", "draw_diag", "low_rank")
 _MAX_STORED_VALUES = 1_000_000_000
-# A mode with e^-20 of the best one's mass is no part of the posterior.
-_NEGLIGIBLE_LOG_MASS = 20.0
 
 
 def fit(
@@ -100,7 +100,7 @@ def fit(
     density = Density(model)
     _check_size(settings, density)
     cores = int(min(cores or available_cores(), chains))
-    frame = density.frame
+    frame = modes.after_search(density, seed) if recipe_of(model) else density.frame
     retries: list[str] = []
     result = None
     while True:
@@ -118,7 +118,7 @@ def fit(
         retries.append(" ".join(diagnosis.problems))
         if progressbar:
             print(retries[-1], "Trying again more carefully.", file=sys.stderr)
-        settings, frame = careful, _away_from_minor_modes(run) or frame
+        settings, frame = careful, modes.after_run(run) or frame
 
     result.attrs.update(random_seed=seed, settings=json.dumps(asdict(settings)))
     if not diagnosis.converged or diagnosis.failures_after_warmup:
@@ -145,18 +145,6 @@ def _more_careful(
     if careful != settings and given["tune"] is None:
         careful = replace(careful, tune=2 * settings.tune)
     return careful
-
-
-def _away_from_minor_modes(run: Chains) -> Frame | None:
-    """Start all chains beside the best one, if every other is with it or in a negligible mode."""
-    spread = run.points.std(axis=1)
-    with np.errstate(divide="ignore"):
-        log_mass = run.stats["logp"].to_numpy().mean(axis=1) + np.log(spread).sum(axis=1)
-    best = log_mass.argmax()
-    centres = run.points.mean(axis=1)
-    stuck = log_mass < log_mass[best] - _NEGLIGIBLE_LOG_MASS
-    with_best = (np.abs(centres - centres[best]) < 2 * spread[best]).all(axis=1)
-    return Frame(centres[best], spread[best]) if stuck.any() and all(stuck | with_best) else None
 
 
 def _seed(random_seed: int | np.random.Generator | None) -> int:

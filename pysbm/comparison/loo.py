@@ -142,7 +142,10 @@ def scorable(fit: xr.DataTree, model: "pm.Model | None") -> xr.DataTree:
 
 def _method(fit: xr.DataTree) -> str:
     attrs = fit["log_likelihood"].attrs
-    if attrs.get("pointwise") == "sequential":
+    # Left to PyMC, a pysbm model's autocorrelated terms are those of its chain of errors.
+    data = fit["constant_data"].data_vars if "constant_data" in fit.children else ()
+    chained = any(str(name).startswith("previous of ") for name in data)
+    if attrs.get("pointwise", "sequential" if chained else None) == "sequential":
         return SEQUENTIAL
     return CONDITIONAL if attrs.get("correlated") else INDEPENDENT
 

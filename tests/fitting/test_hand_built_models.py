@@ -1,9 +1,12 @@
 import json
 import os
+import signal
 import subprocess
 import sys
+import threading
 
 import numpy as np
+import nutpie
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
@@ -13,6 +16,8 @@ from scipy import stats
 import pysbm
 from pysbm.calibration.density import Density
 from pysbm.calibration.graph_digest import graph_digest
+from pysbm.calibration.modes import after_search
+from pysbm.calibration.nuts import Settings, run_nuts
 from pysbm.diagnostics import FitWarning
 from pysbm.errors import FitError
 
@@ -184,6 +189,20 @@ def test_chains_leave_a_negligible_mode_but_a_real_one_is_reported():
         fit(two_modes(0.0), chains=8)
 
 
+def test_a_search_starts_chains_in_every_mode_that_matters_and_no_other():
+    def three_modes(x):
+        heights = pm.Data("heights", [-1.0, -60.0, 0.0])
+        return pt.logsumexp(heights - 200 * (x - np.array([-1.5, 0.0, 1.5])) ** 2)
+
+    model = one_dimensional(three_modes)
+    density = Density(model)
+    frame = after_search(density, seed=1)
+    run = run_nuts(density, Settings(draws=50, tune=100, chains=12), frame, cores=1)
+    assert set(run.points.mean(axis=(1, 2)).round(1)) == {-1.5, 1.5}
+    pm.set_data({"heights": [-1.0, -2.0, 0.0]}, model=model)
+    assert after_search(density, seed=1) is density.frame
+
+
 def test_a_wall_without_a_solver_counts_as_divergences():
     model = one_dimensional(lambda x: pt.switch(x < pm.Data("wall", 0.5), -(x**2), -np.inf))
     with pytest.warns(FitWarning):
@@ -193,6 +212,21 @@ def test_a_wall_without_a_solver_counts_as_divergences():
     pm.set_data({"wall": -100.0}, model=model)
     with pytest.raises(FitError, match="could not start"):
         fit(model)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+def test_ctrl_c_raises_and_leaves_the_sampler_fit_for_use(first, monkeypatch):
+    def interrupted(*arguments, sample=nutpie.sample, **settings):
+        sampler = sample(*arguments, **settings)
+        threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGUSR1)).start()
+        return sampler
+
+    previous = signal.signal(signal.SIGUSR1, signal.default_int_handler)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(nutpie, "sample", interrupted)
+        fit(normal_mean(), tune=10**7)
+    signal.signal(signal.SIGUSR1, previous)
+    assert fit(normal_mean())["posterior"].equals(first["posterior"])
 
 
 def test_models_that_nuts_cannot_sample_are_refused():

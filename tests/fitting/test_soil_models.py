@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -29,6 +30,7 @@ FORMAT_1 = Path(__file__).with_name("format-1.nc")
 TIMES = np.array([1.0, 2, 4, 7, 10, 30])
 CARBON = np.array([46.1, 44.9, 41.6, 33.8, 32.0, 26.0])
 SD = np.array([2.0, 2, 2, 2, 2, 0.3])
+UNCOMPILED = {"mode": "FAST_COMPILE"}
 PRIOR_MEAN, PRIOR_SD = 1.0, 3.0
 
 
@@ -152,6 +154,11 @@ def test_autocorrelated_errors_reach_the_verdict(fit):
     table = pysbm.compare({"independent": fit, "correlated": correlated})
     assert table["unreliable"].sum() == 0
     assert "autocorrelated" in verdict(table)
+    plain = pm.sample_prior_predictive(1, model=model, compile_kwargs=UNCOMPILED)
+    plain["posterior"] = correlated["posterior"].to_dataset().isel(draw=slice(50))
+    pm.compute_log_likelihood(plain, model=model, progressbar=False, compile_kwargs=UNCOMPILED)
+    with warnings.catch_warnings(action="ignore", category=FitWarning):
+        assert score(plain).method == "one step ahead"
 
 
 def test_failed_solves_are_counted_located_and_kept_apart_from_divergences(tmp_path):
