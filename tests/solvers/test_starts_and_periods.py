@@ -1,0 +1,115 @@
+import numpy as np
+import pytest
+
+import pysbm
+from pysbm.errors import ModelError, SolverError
+from pysbm.solvers import Run, Start, Varying
+from pysbm.system.expressions import symbol
+from pysbm.tables.forcing import Forcing
+from tests.solvers.support import CVODES, assert_gradient_matches_differences, decay_model
+
+SEASONS = Forcing(np.array([0.0, 4.0]), 10.0, {"u": np.array([3.0, 0.0])})
+
+
+def carbon(model, runs, values, start=Start(), solver="auto"):  # noqa: B008
+    simulator = model.simulator(pysbm.Solver(solver, rtol=1e-10))
+    return simulator.run(runs, values, instants={"C": symbol("C")}, totals={}, start=start)
+
+
+def test_a_steady_state_uses_the_time_mean_of_drivers():
+    drivers = {"time": [0, 1, 2, 3], "u": [8, 0, 0, 0]}
+    rest = decay_model().steady_state(drivers=drivers)
+    assert (float(rest["C"]), float(rest["respiration"])) == pytest.approx((20, 2))
+
+
+def test_awb_settles_where_its_closed_form_says_from_far_away():
+    guess = {"S": 1e4, "D": 1e-4, "M": 50, "E": 1e-3}
+    rest = pysbm.models.awb.steady_state(drivers={"temperature": 283.15}, initial=guess)
+    np.testing.assert_allclose([rest[pool] for pool in "SDME"], [100, 0.2, 2, 0.1], rtol=1e-9)
+
+
+def test_a_pool_that_only_grows_has_no_steady_state():
+    with pytest.raises(SolverError, match="no steady or periodic state"):
+        decay_model().steady_state({"k": 0}, {"u": 1})
+
+
+def test_a_pool_with_no_input_rests_at_zero():
+    assert float(decay_model().steady_state(drivers={"u": 0})["C"]) == pytest.approx(0, abs=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("start", "expected"),
+    [
+        (Start("steady"), 12.0),
+        (Start("periodic"), 30 * np.expm1(0.4) / np.expm1(1)),
+        (Start("spinup", cycles=2), 30 * np.expm1(0.4) * (np.exp(-1) + np.exp(-2))),
+    ],
+)
+def test_computed_starts_are_exact_and_differentiable(start, expected):
+    runs = [Run("field", SEASONS, np.array([0.0, 7.0]))]
+    assert carbon(decay_model(), runs, {}, start).instants["C"][0] == pytest.approx(expected)
+    assert_gradient_matches_differences(
+        lambda x: carbon(decay_model(), runs, {"k": x[0]}, start).instants["C"].sum(), [0.1]
+    )
+
+
+@pytest.mark.parametrize("method", ["steady", "periodic"])
+def test_inputs_are_scaled_to_a_measured_stock_in_a_nonlinear_model(method):
+    model = pysbm.SoilModel("crowded")
+    active, inert = model.pool("C"), model.pool("inert")
+    model.flux(None, active, model.driver("u"))
+    model.flux(active, None, model.parameter("k") * active**2)
+    model.output("soc", active + inert)
+    runs = [Run("field", SEASONS, np.array([0.0, 10.0]))]
+
+    def results(x):
+        values = {"k": x[0], "initial_stock": x[1], "initial_inert": x[2]}
+        return carbon(model, runs, values, Start(method, stock="soc"))
+
+    at = [1e-3, 12.0, 2.0]
+    assert results(at).instants["C"][0] == pytest.approx(10)
+    assert results(at).start["initial_input"][0] == pytest.approx(
+        0.1, rel=1e-9 if method == "steady" else 0.1
+    )
+    assert_gradient_matches_differences(lambda x: results(x).start["initial_input"][0], at)
+
+
+@pytest.mark.parametrize("solver", ["exponential", "rosenbrock", CVODES])
+def test_a_parameter_changes_inside_one_continuous_run(solver):
+    constant = Forcing(np.zeros(1), np.inf, {"u": np.zeros(1)})
+    runs = [
+        Run("changing", constant, np.array([5.0]), changes=np.array([2.0])),
+        Run("steady", constant, np.array([1.0])),
+    ]
+
+    def final(rates):
+        values = {"k": Varying(rates, np.array([0, 1, 0])), "initial_C": 1.0}
+        return carbon(decay_model(), runs, values, solver=solver).instants["C"]
+
+    np.testing.assert_allclose(final(np.array([0.1, 0.3])), np.exp([-1.1, -0.1]), rtol=1e-8)
+    assert_gradient_matches_differences(lambda x: final(x).sum(), [0.1, 0.3])
+
+
+def activity_model():
+    model = pysbm.SoilModel("activity", step=1)
+    smooth = model.prepared("smooth", lambda times, light: light + times, [model.driver("light")])
+    raw = smooth ** model.parameter("shape", 2.0)
+    model.flux(None, model.pool("C", initial=0), raw / model.run_mean("typical", raw))
+    return model
+
+
+def test_prepared_drivers_and_run_means_see_the_whole_record():
+    drivers = {"time": [0, 1, 2], "light": [1, 1, 1]}
+    run = activity_model().simulate([1, 3], drivers=drivers)
+    np.testing.assert_allclose(run["C"], [3 / 14, 3])
+    assert_gradient_matches_differences(
+        lambda x: activity_model().solve([1], {"shape": x[0]}, drivers=drivers)["C"][0], [2.0]
+    )
+
+
+def test_a_run_mean_that_feeds_itself_is_refused():
+    model = pysbm.SoilModel("circle")
+    pool = model.pool("C", initial=1)
+    model.flux(pool, None, model.run_mean("typical", pool))
+    with pytest.raises(ModelError, match="depends, through the pools, on typical"):
+        model.simulate([1])
