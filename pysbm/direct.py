@@ -1,4 +1,4 @@
-"""Running a model straight from tables, with no observations: what ``simulate`` and ``solve`` do."""
+"""Running a model straight from tables, with no observations, for ``simulate`` and ``solve``."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from pysbm.errors import ModelError, unknown_name
+from pysbm.solvers.settings import HAND_BUILT, SIMULATION, Limits, Solver
 from pysbm.system import Builder, Prior, printing
 
 if TYPE_CHECKING:
@@ -12,14 +13,10 @@ if TYPE_CHECKING:
     import xarray as xr
 
     from pysbm.direct import Experiment
-    from pysbm.solvers import Solver, SystemSimulator
+    from pysbm.solvers import SystemSimulator
 
 type SolverChoice = str | Mapping[str, Any] | Solver
 type Initial = Mapping[str, Any] | str | None
-
-# Default tolerance and step cap. A simulation has time for every digit that a check could want.
-_SIMULATION = 1e-8, 100_000_000
-_IN_GRAPH = 1e-6, 1_000_000
 
 
 class SoilModel(Builder):
@@ -116,7 +113,7 @@ class SoilModel(Builder):
             As for ``pysbm.Data``; ``drivers`` may be such an object. Several sites or series
             give the result those dimensions.
         """
-        experiment = self._experiment(solver, _SIMULATION, drivers=drivers, events=events, **tables)
+        experiment = self._experiment(solver, SIMULATION, drivers=drivers, events=events, **tables)
         return experiment.labelled(experiment.at_times(times, params, initial))
 
     def solve(
@@ -136,7 +133,7 @@ class SoilModel(Builder):
         """
         import pytensor.tensor as pt
 
-        experiment = self._experiment(solver, _IN_GRAPH, drivers=drivers, events=events, **tables)
+        experiment = self._experiment(solver, HAND_BUILT, drivers=drivers, events=events, **tables)
         results = experiment.shaped(experiment.at_times(times, params, initial))
         return {name: pt.as_tensor(result) for name, result in results.items()}
 
@@ -152,7 +149,7 @@ class SoilModel(Builder):
 
         ``initial`` gives inert pools their size, and is the first guess for the others.
         """
-        experiment = self._experiment("auto", _SIMULATION, drivers=drivers, **tables)
+        experiment = self._experiment("auto", SIMULATION, drivers=drivers, **tables)
         return experiment.labelled(experiment.at_rest(params, initial))
 
     def balance(
@@ -169,7 +166,7 @@ class SoilModel(Builder):
     ) -> "xr.Dataset":
         """Return an element's ``stock``, and the ``inflow`` and ``outflow`` since the start."""
         stock, inflow, outflow = self.system.budget(element)
-        experiment = self._experiment(solver, _SIMULATION, drivers=drivers, events=events, **tables)
+        experiment = self._experiment(solver, SIMULATION, drivers=drivers, events=events, **tables)
         wanted = {"stock": stock}, {"inflow": inflow, "outflow": outflow}
         return experiment.labelled(experiment.at_times(times, params, initial, *wanted))
 
@@ -179,13 +176,10 @@ class SoilModel(Builder):
     def _repr_markdown_(self) -> str:
         return printing.markdown(self.system)
 
-    def _experiment(
-        self, solver: SolverChoice, defaults: tuple[float, int], **tables: Any
-    ) -> "Experiment":
+    def _experiment(self, solver: SolverChoice, use: Limits, **tables: Any) -> "Experiment":
         from pysbm.direct import Experiment
-        from pysbm.solvers import Solver
 
-        return Experiment(self.system, Solver.of(solver).with_defaults(*defaults), tables)
+        return Experiment(self.system, Solver.of(solver).for_use(use), tables)
 
     def _as_prior(self, prior: Any) -> Prior:
         if isinstance(prior, Prior):

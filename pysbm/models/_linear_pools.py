@@ -13,7 +13,7 @@ from pysbm.tables.spelling import SECONDS, time_unit_name
 
 _MOST_POOLS = 12
 _FASTEST, _SLOWEST, _LONE = 0.05, 1e-4, 1e-3  # typical rates per day
-_SHARE = {"bounds": (0, 1), "prior": Prior("Uniform", lower=0, upper=1)}
+_ANY_SHARE = Prior("Uniform", lower=0, upper=1)
 _DESCRIPTIONS = {
     "one_pool": "One pool that decays at a first-order rate.",
     "parallel": "Independent pools that share the input.",
@@ -63,7 +63,11 @@ def _define(
         respired = sympy.S.One
         for i in (i for i in onward if i in x):
             share = m.parameter(
-                f"a{i}{j}", 0.2, description=f"share of x{j}'s loss to x{i}", **_SHARE
+                f"a{i}{j}",
+                0.2,
+                description=f"share of x{j}'s loss to x{i}",
+                bounds=(0, 1),
+                prior=_ANY_SHARE,
             )
             if respired != 1:
                 m.bound(share, upper=respired)

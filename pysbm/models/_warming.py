@@ -12,7 +12,7 @@ FLUX = f"{CARBON} hour^-1"
 
 
 class WarmingModel(SoilModel):
-    """A soil that rests at ``T_ref`` with its starting pools; some rates are derived to make it so."""
+    """A soil whose starting pools rest at ``T_ref``; some rates are derived to make it so."""
 
     def __init__(self, name: str, description: str) -> None:
         super().__init__(name, time_unit="hour", description=description, source=SOURCE)

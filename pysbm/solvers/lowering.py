@@ -25,6 +25,7 @@ class Equations:
     def __init__(self, request: Request) -> None:
         self.request, self.system = request, request.system
         self.layers = len(self.system.thickness)
+        self.step = self.system.step or 0.0
         self.functions = _Functions(self.layers)
         self.memory, row = Memory("work"), Memory("row")
         self.status = self.memory.place()
@@ -73,7 +74,7 @@ class Equations:
         totals = zip(self.state[len(self.pools) :], self.request.totals, strict=True)
         return [
             *(scope.stages[-1][name] for name in self.system.pools),
-            *(sum_ + scope.evaluate(total) * self.system.step for sum_, total in totals),
+            *(sum_ + scope.evaluate(total) * self.step for sum_, total in totals),
         ]
 
     def start_kernel(self) -> Kernel:
@@ -133,7 +134,7 @@ class Equations:
         stages.append(_Scope(self, stages, given | pools))
         for number in range(len(system.stages) if system.step else 0):
             scope = stages[number]
-            pools = {n: value + scope.change(n, number) * system.step for n, value in pools.items()}
+            pools = {n: value + scope.change(n, number) * self.step for n, value in pools.items()}
             for name, new in system.assignments:
                 if new.stage == number:
                     layers = self.layers * system.pools[name].layered
@@ -145,7 +146,9 @@ class Equations:
 class _Scope(dict[str, Node]):
     """The value of every name as one stage begins. Each is worked out when first asked for."""
 
-    def __init__(self, equations: Equations, stages: list["_Scope"], given: dict[str, Node]):
+    def __init__(
+        self, equations: Equations, stages: list["_Scope"], given: dict[str, Node]
+    ) -> None:
         super().__init__(given)
         self.equations, self.system, self.stages = equations, equations.system, stages
 

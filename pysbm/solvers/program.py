@@ -47,7 +47,7 @@ _ENTRY = ctypes.CFUNCTYPE(
 
 
 def choose_method(equations: Equations) -> str:
-    """The method that was asked for, if the system allows it, or else the best for its structure."""
+    """The method asked for, if the system allows it; for "auto", the best for its structure."""
     system, method = equations.system, equations.request.solver.method
     if system.step is not None:
         if method not in ("auto", "map"):
@@ -117,7 +117,7 @@ class Program:
         values, outputs = list(equations.values.values()), list(kernels[OBSERVE].results)
         self.log = np.zeros((layout.LOG_LENGTH, layout.LOG_HEADER + _size(values)))
         self._roles = np.array(_roles(request), dtype=np.int64)
-        entries = {"forward": time_loop.forward}
+        entries: dict[str, Callable[..., int]] = {"forward": time_loop.forward}
         if request.is_differentiated:
             entries["backward"] = time_loop.backward
         if request.unknowns:

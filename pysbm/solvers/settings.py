@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from pysbm.errors import ModelError, unknown_name
 
@@ -12,6 +12,18 @@ METHODS = ("auto", *NATIVE_METHODS, *LIBRARY_METHODS)
 
 # Pools below this share of the largest are held to an absolute tolerance.
 SMALL_POOL = 1e-6
+
+
+class Limits(NamedTuple):
+    rtol: float
+    atol: float | None
+    max_steps: int
+
+
+# In sampling, errors are far below any measurement's and a stalled draw costs milliseconds.
+SAMPLING = Limits(1e-4, None, 100_000)
+HAND_BUILT = Limits(1e-6, None, 1_000_000)
+SIMULATION = Limits(1e-8, None, 100_000_000)
 
 
 @dataclass(frozen=True)
@@ -52,7 +64,11 @@ class Solver:
             return cls(**choice)
         return choice if isinstance(choice, Solver) else cls(choice)
 
-    def with_defaults(self, rtol: float, max_steps: int) -> Self:
+    def limits(self, use: Limits = SAMPLING) -> Limits:
+        """This solver's limits, with those of the ``use`` for any that it leaves open."""
         # BDF's global error is far above its tolerance; Rosenbrock's is below.
-        rtol = rtol / 100 if self.method in LIBRARY_METHODS else rtol
-        return replace(self, rtol=self.rtol or rtol, max_steps=self.max_steps or max_steps)
+        rtol = use.rtol / 100 if self.method in LIBRARY_METHODS else use.rtol
+        return Limits(self.rtol or rtol, self.atol, self.max_steps or use.max_steps)
+
+    def for_use(self, use: Limits) -> Self:
+        return replace(self, **self.limits(use)._asdict())

@@ -13,15 +13,12 @@ from pysbm.solvers import regrid
 from pysbm.solvers.problem import is_tensor
 from pysbm.solvers.request import INPUT_SCALE_NAME, initial_name
 from pysbm.solvers.runs import Results, Run, Start, Varying
-from pysbm.solvers.settings import Solver
+from pysbm.solvers.settings import SAMPLING, Solver
 from pysbm.solvers.starts import computed_start, per_period
 from pysbm.solvers.stepping import solve
 from pysbm.system import Parameter, System
 from pysbm.system.expressions import names_in
 from pysbm.tables.forcing import Need
-
-# For sampling: errors far below any measurement's, and a stalled draw costs milliseconds.
-_SAMPLING_RTOL, _SAMPLING_STEPS = 1e-4, 100_000
 
 
 class SystemSimulator:
@@ -31,7 +28,7 @@ class SystemSimulator:
         if not system.pools:
             raise ModelError(f"{system.name} has no pools: declare one with pool().")
         self.system = system.copy()
-        self.solver = Solver.of(solver).with_defaults(_SAMPLING_RTOL, _SAMPLING_STEPS)
+        self.solver = Solver.of(solver).for_use(SAMPLING)
 
     @property
     def name(self) -> str:
@@ -146,7 +143,9 @@ class SystemSimulator:
             raise ModelError(f"The run mean {name} depends, through the pools, on {min(waiting)}.")
         if not all(math.isfinite(run.forcing.end) for run in runs):
             # Constants have no record to average over, so the wanted times stand in for one.
-            ends = [run.times.max(initial=run.forcing.times[0] + (self.step or 1)) for run in runs]
+            ends: list[float] = [
+                run.times.max(initial=run.forcing.times[0] + (self.step or 1)) for run in runs
+            ]
         else:
             ends = [run.forcing.end for run in runs]
         whole = [replace(run, times=np.array([end])) for run, end in zip(runs, ends, strict=True)]
@@ -172,8 +171,8 @@ class SystemSimulator:
     ) -> dict[str, Any]:
         """Add the defaults, and give layered starting values their second axis."""
         system = self.system
-        values = {name: p.default for name, p in system.parameters.items()} | dict(given)
-        values |= dict.fromkeys(system.means, 1.0)
+        values: dict[str, Any] = {name: p.default for name, p in system.parameters.items()}
+        values |= dict(given) | dict.fromkeys(system.means, 1.0)
         problems = [
             f"The parameter {n} has no default: give it a value."
             for n, v in values.items()

@@ -138,7 +138,8 @@ class Builder:
                     f"The default of {name}, {default:g}, is beyond its {side} bound, "
                     f"{float(limit):g}."
                 )
-            parameters[name] = replace(declared, **{side: (*getattr(declared, side), limit)})
+            limits: dict[str, Any] = {side: (*getattr(declared, side), limit)}
+            parameters[name] = replace(declared, **limits)
 
     def driver(
         self,

@@ -232,10 +232,8 @@ class System:
 
     def copy(self) -> Self:
         """A snapshot that later declarations leave alone."""
-        parts = {part.name: getattr(self, part.name) for part in fields(self)}
-        return replace(
-            self, **{n: p.copy() for n, p in parts.items() if isinstance(p, dict | list)}
-        )
+        parts: dict[str, Any] = {part.name: getattr(self, part.name) for part in fields(self)}
+        return replace(self, **{n: p.copy() for n, p in parts.items() if hasattr(p, "copy")})
 
     def to_dict(self) -> dict[str, Any]:
         return storage.encode(self)

@@ -27,7 +27,7 @@ def describe(system: System, *, equations: bool = True) -> str:
     column = f", {len(system.thickness)} layers" if system.thickness else ""
     lines = [f"{system.name} (time in {system.time_unit}s, {pace}{column})"]
     lines += filter(None, [system.description, system.source and f"Source: {system.source}"])
-    sections = {
+    sections: dict[str, Sequence[Sequence[object]]] = {
         "Pools": [
             (
                 name,

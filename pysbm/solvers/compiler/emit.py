@@ -50,7 +50,8 @@ class _Writer:
         self.real, self.whole, self.mask = map(self._vector, ("double", "i64", "i1"))
         self.suffix = "f64" if lanes == 1 else f"v{lanes}f64"
         self.lines = [
-            f"define i64 @{name}(ptr noalias %work, ptr %frame, ptr %row, ptr %program) nounwind {{",
+            f"define i64 @{name}(ptr noalias %work, ptr %frame, ptr %row, ptr %program)",
+            "nounwind {",
             "entry:",
         ]
         self.block, self.layer, self.count, self.scratch_size = "entry", "0", 0, 0

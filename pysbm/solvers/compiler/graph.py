@@ -201,7 +201,7 @@ def is_nan(value: Node) -> Node:
 
 
 def add_up(values: Iterable[Value]) -> Node:
-    """The sum, arranged so that as much as possible changes slowly and can be lifted out of loops."""
+    """The sum, with slowly changing weights gathered so that they can be lifted out of loops."""
     weights: dict[Node, Node] = {}
     for value in sorted(map(as_node, values), key=lambda node: node.pace):
         weight, factor = _split(value)

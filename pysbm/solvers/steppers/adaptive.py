@@ -37,6 +37,7 @@ class Pacing:
         self.equations, place = equations, equations.memory.place
         self.elapsed, self.proposal, self.opening = place(), place(), place()
         self.peak, self.head_start = place(), place()
+        self.limits = equations.request.solver.limits()
         self.span = equations.end - equations.begin
         self.remaining = self.span - self.elapsed
 
@@ -68,11 +69,11 @@ class Pacing:
 
     def attempt(self, method: Method, chosen: Node = ONE, longest: Node | None = None) -> Kernel:
         """Try one step in the ``chosen`` lanes."""
-        equations, solver = self.equations, self.equations.request.solver
+        equations = self.equations
         time = graph.frozen(equations.begin + self.elapsed)
         # A system at rest shows no error at any step size, but its gradients still change. Steps
         # that grow no faster than the run's age resolve every decay that began with it.
-        wanted = smaller(self.proposal, (time + self.head_start) * (5 * solver.rtol**0.2))
+        wanted = smaller(self.proposal, (time + self.head_start) * (5 * self.limits.rtol**0.2))
         wanted = wanted if longest is None else smaller(wanted, longest)
         pieces = graph.floor(self.remaining / wanted + 0.95)
         is_last = pieces < 2
@@ -110,14 +111,14 @@ class Pacing:
 
     def _squared_error(self, trial: Trial, peak: Node) -> Node:
         """The squared error, as a share of what is allowed."""
-        solver, pools = self.equations.request.solver, len(self.equations.pools)
-        floor = 1e-300 + (solver.atol / solver.rtol if solver.atol else peak * SMALL_POOL)
+        limits, pools = self.limits, len(self.equations.pools)
+        floor = 1e-300 + (limits.atol / limits.rtol if limits.atol else peak * SMALL_POOL)
         pairs = list(zip(self.equations.state, trial.state, strict=True))
         sizes = [_larger(graph.abs(old), graph.abs(new)) for old, new in pairs[:pools]]
         # Totals are differenced afterwards, so their error is judged against what they gain.
         sizes += [graph.abs(new - old) + graph.abs(new) * 0.01 for old, new in pairs[pools:]]
         shares = [error / (size + floor) for error, size in zip(trial.errors, sizes, strict=True)]
-        return _mean(share * share for share in shares) * (len(shares) / solver.rtol**2)
+        return _mean(share * share for share in shares) * (len(shares) / limits.rtol**2)
 
 
 def combine(start: Vector, weights: Sequence[graph.Value], stages: Sequence[Vector]) -> Vector:

@@ -44,16 +44,17 @@ _SETTINGS = layout.record(
     *_PLACES, *_CALLBACKS, "differentiated", "count", rtol=np.float64, atol=np.float64
 )
 # One block's objects. They lie in its work array, and are the callbacks' user data.
-_VECTORS = ("state", "adjoint", "adjoint_tolerances", "gained", "gained_tolerances")
-_OWNED = layout.record(
-    *("program", "work", "context", "solver", "scratch", *_VECTORS),
+_HANDLES = (
+    *("program", "work", "context", "solver", "scratch"),
+    *("state", "adjoint", "adjoint_tolerances", "gained", "gained_tolerances"),
     *("matrix", "adjoint_matrix", "linear_solver", "adjoint_linear_solver"),
-    taped_from=np.float64,
-    small=np.float64,
 )
+_OWNED = layout.record(*_HANDLES, taped_from=np.float64, small=np.float64)
 assert _OWNED.itemsize <= 8 * HANDLES
 # Where CVODES is to write, or to clear, a field.
-_CONTEXT, _SOLVER, _SCRATCH = (_OWNED.fields[name][1] for name in ("context", "solver", "scratch"))
+_CONTEXT, _SOLVER, _SCRATCH = (
+    8 * _HANDLES.index(name) for name in ("context", "solver", "scratch")
+)
 _SETTINGS_TYPE, _OWNED_TYPE = numba.from_dtype(_SETTINGS), numba.from_dtype(_OWNED)
 
 
@@ -340,8 +341,8 @@ class LibraryStepper:
                 *(compiled[name].address for name in _CALLBACKS),
                 self._differentiated.ctypes.data,
                 len(self._differentiated),
-                places.solver.rtol,
-                places.solver.atol or 0.0,
+                places.limits.rtol,
+                places.limits.atol or 0.0,
             ),
             dtype=_SETTINGS,
         )

@@ -36,7 +36,7 @@ class Places:
     """Offsets in the work array, in the order in which ``stepper`` laid them out."""
 
     def __init__(self, equations: Equations, kernels: Mapping[int, Kernel]) -> None:
-        self.solver, self.rates_kernel = equations.request.solver, kernels[RATES]
+        self.limits, self.rates_kernel = equations.request.solver.limits(), kernels[RATES]
         self.size = sum(place.layers or 1 for place in equations.state)
         self.pools = sum(place.layers or 1 for place in equations.pools)
         self.state, self.status = offset(equations.state[0]), offset(equations.status)

@@ -22,7 +22,7 @@ class AbstractPythonStepper(ABC):
     """Takes over a program's STEP kernel. Any exception is a failed solve."""
 
     def __init__(self, record: Any, places: Places) -> None:
-        self.places, self.rtol = places, places.solver.rtol
+        self.places, self.rtol = places, places.limits.rtol
         self._work_size, self._memory_size = int(record["work_size"]), int(record["memory_size"])
         self._rates = _RAW_KERNEL(int(record["kernels"][RATES]))
         self._pull_back = _RAW_KERNEL(int(record["reverse_kernels"][RATES]))
@@ -61,7 +61,7 @@ class AbstractPythonStepper(ABC):
 
     def atol(self, work: Floats, begin: float, end: float, state: Floats) -> float:
         size = np.abs(state).max() or np.abs(self.rates(work, begin, state)).max() * (end - begin)
-        return self.places.solver.atol or self.rtol * SMALL_POOL * (size or 1.0)
+        return self.places.limits.atol or self.rtol * SMALL_POOL * (size or 1.0)
 
     def _forward(self, work: Floats, frame: Floats, begin: float, end: float) -> Floats:
         state = work[self.places.state :][: self.places.size]

@@ -46,7 +46,7 @@ class LibraryStepper(AbstractPythonStepper):
         start: Floats,
         atol: float,
     ) -> Floats:
-        calls = iter(range(10 * self.places.solver.max_steps))
+        calls = iter(range(10 * self.places.limits.max_steps))
 
         def checked(elapsed: float, values: Floats) -> Floats:
             result = rates(begin + elapsed, values)

@@ -46,14 +46,15 @@ class LibraryStepper(AbstractPythonStepper):
         # sunode wants at least one parameter.
         params, states = {"c": (len(self._coefficients) + 1,)}, {"y": (places.size,)}
         problem = SympyProblem(params, states, self._rates_in_sympy, derivative_params=[("c",)])
-        atol = places.solver.atol or _ATOL
+        atol = places.limits.atol or _ATOL
         self._solver = AdjointSolver(problem, abstol=atol, reltol=self.rtol, checkpoint_n=1000)
         self._in_use = threading.RLock()
 
     def _rates_in_sympy(self, time: Any, state: Any, parameters: Any) -> dict[str, Any]:
         known = dict(zip(self._coefficients, parameters.c, strict=False))
         known |= {self.places.time: time, **dict(enumerate(state.y, start=self.places.trial))}
-        results, terms = list(self.places.rates_kernel.results.values()), {}
+        results = list(self.places.rates_kernel.results.values())
+        terms: dict[graph.Node, Any] = {}
         for node in graph.walk(results):
             if node.layers or (node.args and node.op not in _TO_SYMPY):
                 raise SolverError(

@@ -1,4 +1,4 @@
-"""Explicit steps while a system is not stiff over the interval at hand, and Rosenbrock steps when it is.
+"""Explicit steps across intervals over which a system is not stiff, Rosenbrock across the rest.
 
 Between daily or monthly drivers most soil models are not stiff, and an explicit step costs half as
 much. The explicit pair is that of Tsitouras (2011, Comput. Math. Appl. 62, 770).
