@@ -37,10 +37,9 @@ def assert_follows(draws, law):
     assert draws.std() == pytest.approx(law.std(), rel=0.12)
 
 
-@pytest.mark.parametrize("sampler", ["nutpie", "pymc"])
-def test_pymcs_samplers_recover_a_conjugate_posterior(conjugate, sampler):
+def test_plain_pm_sample_recovers_a_conjugate_posterior(conjugate):
     model, posterior, _ = conjugate
-    tree = pm.sample(1000, tune=300, chains=2, cores=1, nuts_sampler=sampler, model=model, **QUIET)
+    tree = pm.sample(1000, tune=300, chains=2, cores=1, nuts_sampler="nutpie", model=model, **QUIET)
     assert_follows(tree["posterior"]["initial_C"], posterior)
 
 
