@@ -69,11 +69,6 @@ _OPERATIONS: dict[Any, Callable[..., Any]] = {
     sympy.tan: lambda xp, x: xp.sin(x) / xp.cos(x),
     sympy.Abs: _library("abs"),
     sympy.atan: _library("arctan"),
-    **{
-        function: _library(function.__name__)
-        for function in (sympy.exp, sympy.log, sympy.sin, sympy.cos, sympy.tanh, sympy.floor)
-    },
-    **{f: _library(f.__name__) for f in (expm1, log1p, above, below, column_sum)},
     softplus: _softplus,
     sympy.Piecewise: _piecewise,
     sympy.functions.elementary.piecewise.ExprCondPair: lambda xp, value, when: (value, when),
@@ -87,6 +82,8 @@ _OPERATIONS: dict[Any, Callable[..., Any]] = {
     sympy.Or: _fold(operator.or_),
     sympy.ITE: lambda xp, test, then, otherwise: xp.where(test, then, otherwise),
 }
+_SAME_NAME = (sympy.exp, sympy.log, sympy.sin, sympy.cos, sympy.tanh, sympy.floor, expm1, log1p)
+_OPERATIONS |= {f: _library(f.__name__) for f in (*_SAME_NAME, above, below, column_sum)}
 _BY_NAME = {function.__name__: function for function in _OPERATIONS}
 _CONSTANTS = {"pi": sympy.pi, "e": sympy.E, "true": sympy.true, "false": sympy.false}
 
