@@ -8,9 +8,9 @@ import time
 import tracemalloc
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from importlib.metadata import version
 from importlib.util import find_spec
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -126,11 +126,19 @@ def loosest_tolerance(error_at: Callable[[float], float]) -> float:
 
     The next tighter one must meet it too, so that nobody wins by a lucky cancellation.
     """
-    passes = ((tolerance, error_at(tolerance) <= GRADIENT_ERROR) for tolerance in TOLERANCES)
-    for (tolerance, good), (_, next_good) in pairwise(passes):
-        if good and next_good:
-            return tolerance
-    raise RuntimeError(f"No tolerance gives a gradient error of {GRADIENT_ERROR:g}.")
+
+    @cache
+    def passes(rung: int) -> bool:
+        return error_at(TOLERANCES[rung]) <= GRADIENT_ERROR
+
+    rung = TOLERANCES.index(GRADIENT_ERROR)
+    while not (passes(rung) and passes(rung + 1)):
+        rung += 1
+        if rung + 1 == len(TOLERANCES):
+            raise RuntimeError(f"No tolerance gives a gradient error of {GRADIENT_ERROR:g}.")
+    while rung > 0 and passes(rung - 1):
+        rung -= 1
+    return TOLERANCES[rung]
 
 
 def tuned(family: Family, error: Callable[[Contender], float]) -> Contender:
