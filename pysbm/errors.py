@@ -1,7 +1,12 @@
 """Exceptions. Each message says what is wrong, where, and what to do."""
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from difflib import get_close_matches
+from typing import Any
+
+SHOWN_PER_CAUSE = 5
 
 
 class PysbmError(Exception):
@@ -39,6 +44,64 @@ class FitError(PysbmError, ValueError):
 
 class StudyError(PysbmError, ValueError):
     """A study file or its results folder cannot be used."""
+
+
+class Problems:
+    """Messages to raise together. Of those with one ``cause``, the first few are kept.
+
+    The error is of the narrowest class that covers them all, or else of ``kind``.
+    """
+
+    def __init__(self, kind: type[PysbmError] = ModelError) -> None:
+        self._kind = kind
+        self._messages: dict[str, type[PysbmError]] = {}
+        self._causes: Counter[str] = Counter()
+
+    def __bool__(self) -> bool:
+        return bool(self._messages)
+
+    def add(
+        self, message: str, cause: str | None = None, kind: type[PysbmError] | None = None
+    ) -> None:
+        if message in self._messages:
+            return
+        if cause is not None:
+            self._causes[cause] += 1
+            if self._causes[cause] > SHOWN_PER_CAUSE:
+                return
+        self._messages[message] = kind or self._kind
+
+    @contextmanager
+    def noted(self, where: str = "", cause: str | None = None) -> Iterator[None]:
+        """Note what the block raises, and carry on after it."""
+        try:
+            yield
+        except PysbmError as error:
+            for problem in error.problems:
+                self.add(f"{where}: {problem}" if where else problem, cause, type(error))
+
+    def raise_all(self) -> None:
+        if self._messages:
+            raise self.error()
+
+    def error(self) -> PysbmError:
+        rest = [
+            f"{count - SHOWN_PER_CAUSE:,} more of the same for {cause}."
+            for cause, count in self._causes.items()
+            if count > SHOWN_PER_CAUSE
+        ]
+        first, *others = self._messages.values()
+        shared = next(k for k in first.mro() if all(issubclass(other, k) for other in others))
+        return (self._kind if shared is PysbmError else shared)(*self._messages, *rest)
+
+
+def check_keys(what: str, given: Any, known: Iterable[str]) -> None:
+    """Refuse anything but a mapping whose keys are among ``known``."""
+    if not isinstance(given, Mapping):
+        raise ModelError(f"Expected a table of {what}s, not {given!r}.")
+    known = list(known)
+    if unknown := [unknown_name(what, key, known) for key in given if key not in known]:
+        raise ModelError(*unknown)
 
 
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> str:

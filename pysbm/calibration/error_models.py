@@ -13,8 +13,7 @@ from numpy.typing import NDArray
 
 from pysbm.calibration.noise import FAMILIES, POSITIVE, Chains, Values, given_the_past
 from pysbm.calibration.priors import to_prior
-from pysbm.calibration.problems import Problems, check_keys
-from pysbm.errors import DataError, ModelError, unknown_name
+from pysbm.errors import DataError, ModelError, Problems, check_keys, unknown_name
 from pysbm.system.quantities import Parameter, Prior
 from pysbm.tables.forcing import Floats
 from pysbm.tables.problems import listed

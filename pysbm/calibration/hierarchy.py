@@ -24,8 +24,7 @@ from numpy.typing import NDArray
 from pysbm.calibration.centring import NormalEffects
 from pysbm.calibration.noise import POSITIVE, Values
 from pysbm.calibration.priors import to_prior
-from pysbm.calibration.problems import check_keys
-from pysbm.errors import DataError, ModelError, unknown_name
+from pysbm.errors import DataError, ModelError, check_keys, unknown_name
 from pysbm.system.expressions import symbol
 from pysbm.system.quantities import Parameter, Prior
 from pysbm.tables.forcing import Floats

@@ -12,9 +12,8 @@ from pysbm.calibration.hierarchy import Effects, Variation
 from pysbm.calibration.joint_prior import JointPrior
 from pysbm.calibration.noise import Values
 from pysbm.calibration.priors import Marginal, to_prior
-from pysbm.calibration.problems import Problems
 from pysbm.calibration.region import Order
-from pysbm.errors import ModelError
+from pysbm.errors import ModelError, Problems
 from pysbm.system.expressions import names_in, symbol
 from pysbm.system.quantities import Parameter
 from pysbm.tables.forcing import Floats

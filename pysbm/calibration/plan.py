@@ -15,7 +15,6 @@ from pysbm.calibration.measurements import RESPIRATION, RUN, Measurement
 from pysbm.calibration.noise import Values
 from pysbm.calibration.parameters import Parameters
 from pysbm.calibration.priors import is_number, to_prior
-from pysbm.calibration.problems import Problems, check_keys
 from pysbm.calibration.simulation import (
     Forcings,
     Measured,
@@ -25,7 +24,7 @@ from pysbm.calibration.simulation import (
 )
 from pysbm.calibration.simulator import Simulator
 from pysbm.calibration.starts import TOTAL, StartPlan, site_values
-from pysbm.errors import DataError, ModelError
+from pysbm.errors import DataError, ModelError, Problems, check_keys
 from pysbm.solvers.runs import Results, Start
 from pysbm.system.expressions import evaluate, names_in
 from pysbm.system.quantities import Parameter
@@ -204,7 +203,7 @@ class Plan:
 
     def _fixed_by_run(self) -> dict[Key, dict[str, float]]:
         """Return the values that are not sampled, with the starting carbon as the total."""
-        pools = [f"initial_{pool}" for pool in self.simulator.pools]
+        pools = [f"initial_{pool}" for pool, state in self.simulator.pools.items() if state.is_mass]
         parts = (
             [p for p in (*pools, TOTAL) if p in self.declared] if TOTAL in self.declared else pools
         )

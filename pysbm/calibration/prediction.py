@@ -8,12 +8,11 @@ import pandas as pd
 import xarray as xr
 
 from pysbm.calibration.draws import flat_draws
-from pysbm.calibration.problems import check_keys
 from pysbm.calibration.recipe import required_recipe
 from pysbm.calibration.results import checked_count, tail_probabilities
 from pysbm.calibration.scenarios import TABLES, Scenario
 from pysbm.diagnostics import require_fit
-from pysbm.errors import FitError
+from pysbm.errors import FitError, check_keys
 from pysbm.tables import Data
 from pysbm.tables.forcing import Floats
 

@@ -14,9 +14,8 @@ from numpy.typing import NDArray
 from pysbm.calibration.factory import assemble
 from pysbm.calibration.plan import Plan
 from pysbm.calibration.priors import to_prior
-from pysbm.calibration.problems import Problems
 from pysbm.calibration.simulator import Simulator
-from pysbm.errors import FitError, ModelError
+from pysbm.errors import FitError, ModelError, Problems
 from pysbm.solvers import SystemSimulator
 from pysbm.system.quantities import Prior
 from pysbm.tables import Data

@@ -13,10 +13,9 @@ from pysbm.calibration.draws import compile_draws
 from pysbm.calibration.measurements import RUN, Measurement
 from pysbm.calibration.noise import Values
 from pysbm.calibration.plan import Plan
-from pysbm.calibration.problems import check_keys
 from pysbm.calibration.results import with_constants
 from pysbm.calibration.simulation import Forcings, read_forcings, with_spinups
-from pysbm.errors import DataError, FitError
+from pysbm.errors import DataError, FitError, check_keys
 from pysbm.tables import Data
 from pysbm.tables.forcing import Floats, Forcing
 from pysbm.tables.problems import Key

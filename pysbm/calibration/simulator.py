@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 import sympy
 
-from pysbm.solvers.runs import Results, Run, Start
+from pysbm.solvers.runs import Results, Run, Start, State
 from pysbm.system.quantities import Parameter
 from pysbm.tables.forcing import Need
 
@@ -37,8 +37,7 @@ class Simulator(Protocol):
     def events(self) -> Mapping[str, Need]: ...
 
     @property
-    def pools(self) -> Mapping[str, bool]:
-        """Each pool or other state, and whether the model gives it a starting value."""
+    def pools(self) -> Mapping[str, State]: ...
 
     @property
     def outputs(self) -> Mapping[str, str | None]:

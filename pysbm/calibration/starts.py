@@ -11,10 +11,9 @@ import sympy
 from pysbm.calibration.measurements import RESPIRATION, RUN, amount_in
 from pysbm.calibration.noise import POSITIVE
 from pysbm.calibration.priors import is_number, to_prior
-from pysbm.calibration.problems import check_keys
 from pysbm.calibration.simulator import Simulator
-from pysbm.errors import DataError, ModelError, unknown_name
-from pysbm.solvers.runs import Start
+from pysbm.errors import DataError, ModelError, check_keys, unknown_name
+from pysbm.solvers.runs import Start, State
 from pysbm.system.expressions import symbol
 from pysbm.system.quantities import Parameter
 from pysbm.tables import Clock, Data
@@ -26,13 +25,14 @@ OBSERVED = "observed"
 MAX_CYCLES = 100_000
 _ANY_SHARE = {"family": "Uniform", "lower": 0, "upper": 1}
 _METHODS = ("given", "steady", "periodic", "spinup")
+_AT_REST = ("steady", "periodic")
 # Each setting, and the methods that it serves.
 _SETTINGS = {
     "method": _METHODS,
     "shared": _METHODS,
     "total": ("given", "spinup"),
     "shares": ("given", "spinup"),
-    "stock": ("steady", "periodic"),
+    "stock": _AT_REST,
     "series": ("steady", "periodic", "spinup"),
     "cycles": ("spinup",),
 }
@@ -84,20 +84,20 @@ class StartPlan:
         self._outputs: dict[str, str | None] = {}
         for pool, value in pools.items():
             self._declare(f"initial_{pool}", value, simulator.outputs[pool], pool)
+            if not simulator.pools[pool].is_mass:
+                self.parameters[f"initial_{pool}"] = replace(
+                    self.parameters[f"initial_{pool}"], lower=()
+                )
         if "stock" in settings:
             self._read_stock(settings["stock"], simulator)
-        others = [pool for pool in simulator.pools if pool not in pools]
+        others = {name: state for name, state in simulator.pools.items() if name not in pools}
         if "total" in settings:
-            self._share_out(settings["total"], settings.get("shares", {}), others, simulator)
+            masses = [name for name, state in others.items() if state.is_mass]
+            self._share_out(settings["total"], settings.get("shares", {}), masses, simulator)
+            others = {name: state for name, state in others.items() if not state.is_mass}
         elif "shares" in settings:
             raise ModelError("shares need the total that they divide.")
-        elif self.start.method in ("given", "spinup") and (
-            lacking := [pool for pool in others if not simulator.pools[pool]]
-        ):
-            raise ModelError(
-                f"No starting value for {listed(lacking)}. Give each a number or a prior, "
-                "give a total to share out, or start from 'steady'."
-            )
+        _check_all_start(others, self.start)
         self._from_sites = {name for name, source in self.sources.items() if source in data.sites}
         self.pool_unit = _implied_unit(simulator, data, self.sources.values())
         for name in self.sources:
@@ -198,19 +198,40 @@ class StartPlan:
 def _read_method(
     settings: Mapping[str, Any], pools: Mapping[str, Any], simulator: Simulator
 ) -> Start:
-    is_given = pools or "total" in settings or all(simulator.pools.values())
+    states = simulator.pools
+    moving = [pool for pool in pools if not states[pool].is_inert]
+    complete = all(state.has_start or name in pools for name, state in states.items())
+    is_given = moving or "total" in settings or complete
     default = "given" if is_given and "stock" not in settings else "steady"
     method = settings.get("method", "spinup" if "cycles" in settings else default)
     if method not in _METHODS:
         raise ModelError(unknown_name("start", method, _METHODS))
     idle = [key for key in settings if method not in _SETTINGS[key]]
-    idle += list(pools) if method in ("steady", "periodic") else []
     if idle:
         raise ModelError(f"A {method} start makes no use of {listed(idle)}.")
+    if moving and method in _AT_REST:
+        raise ModelError(
+            f"A {method} start makes no use of {listed(moving)}: it computes every pool but the "
+            "inert ones, which nothing enters or leaves."
+        )
     cycles = settings.get("cycles", 1)
     if not (is_number(cycles) and 1 <= cycles <= MAX_CYCLES and cycles % 1 == 0):
         raise ModelError(f"cycles is a whole number from 1 to {MAX_CYCLES:,}, not {cycles!r}.")
     return Start(method, int(cycles))
+
+
+def _check_all_start(unstated: Mapping[str, State], start: Start) -> None:
+    lacking = [name for name, state in unstated.items() if not state.has_start]
+    if start.method not in _AT_REST and lacking:
+        raise ModelError(
+            f"No starting value for {listed(lacking)}. Give each a number or a prior, "
+            "give a total to share out, or start from 'steady'."
+        )
+    if inert := [name for name in lacking if unstated[name].is_inert]:
+        raise ModelError(
+            f"Nothing enters or leaves {listed(inert)}, so a {start.method} start cannot find it. "
+            f"Give it a value, as in initial = {{'method': {start.method!r}, {inert[0]!r}: 3}}."
+        )
 
 
 def _implied_unit(simulator: Simulator, data: Data, sources: Collection[str]) -> str | None:

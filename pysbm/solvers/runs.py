@@ -46,6 +46,25 @@ class Varying:
 
 
 @dataclass(frozen=True)
+class State:
+    """What choosing a start needs to know of a pool or other state.
+
+    Attributes
+    ----------
+    has_start
+        Whether the model gives it a starting value.
+    is_mass
+        Whether it is an amount, and so cannot be negative.
+    is_inert
+        Whether nothing changes it, so that no steady state decides its value.
+    """
+
+    has_start: bool
+    is_mass: bool
+    is_inert: bool
+
+
+@dataclass(frozen=True)
 class Start:
     """How the pools are set at the start of each run.
 

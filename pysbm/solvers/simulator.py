@@ -12,7 +12,7 @@ from pysbm.errors import ModelError
 from pysbm.solvers import regrid
 from pysbm.solvers.problem import is_tensor
 from pysbm.solvers.request import INPUT_SCALE_NAME, initial_name
-from pysbm.solvers.runs import Results, Run, Start, Varying
+from pysbm.solvers.runs import Results, Run, Start, State, Varying
 from pysbm.solvers.settings import SAMPLING, Solver
 from pysbm.solvers.starts import computed_start, per_period
 from pysbm.solvers.stepping import solve
@@ -61,8 +61,14 @@ class SystemSimulator:
         return self.system.events
 
     @property
-    def pools(self) -> Mapping[str, bool]:
-        return {name: pool.initial is not None for name, pool in self.system.pools.items()}
+    def pools(self) -> Mapping[str, State]:
+        system = self.system
+        changed = {name for process in system.processes for name in process.pools}
+        changed |= {name for name, _ in system.assignments}
+        return {
+            name: State(pool.initial is not None, pool.substance is not None, name not in changed)
+            for name, pool in system.pools.items()
+        }
 
     @property
     def outputs(self) -> Mapping[str, str | None]:

@@ -13,10 +13,9 @@ import xarray as xr
 
 from pysbm.calibration.plan import Plan
 from pysbm.calibration.prediction import DEFAULT_DRAWS, predict, scenario_effect, summarise
-from pysbm.calibration.problems import Problems
 from pysbm.calibration.recipe import required_recipe
 from pysbm.calibration.scenarios import Scenario
-from pysbm.errors import StudyError
+from pysbm.errors import Problems, StudyError
 from pysbm.study.spec import MAX_TIMES, Conditions, Outline, Projection, Quantity, parsed
 from pysbm.tables.spelling import SECONDS, time_unit_name
 

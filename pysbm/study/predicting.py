@@ -9,10 +9,9 @@ import pandas as pd
 import xarray as xr
 
 from pysbm import report
-from pysbm.calibration.problems import Problems
 from pysbm.calibration.recipe import required_recipe
 from pysbm.calibration.storage import load
-from pysbm.errors import StudyError
+from pysbm.errors import Problems, StudyError
 from pysbm.parallel import run_all
 from pysbm.study.folder import Folder
 from pysbm.study.locations import locate

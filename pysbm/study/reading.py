@@ -9,10 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from pysbm import datasets
-from pysbm.calibration.problems import Problems
 from pysbm.calibration.recipe import Recipe
 from pysbm.calibration.simulator import Simulator
-from pysbm.errors import PysbmError, StudyError, unknown_name
+from pysbm.errors import Problems, PysbmError, StudyError, unknown_name
 from pysbm.study.catalogue import find_model, varied
 from pysbm.study.locations import locate, name_of
 from pysbm.study.outlook import Outlook
@@ -100,7 +99,8 @@ def read(
     recipes = _with_overrides(recipes, fixed or {}, complete, problems)
     sound = _check_models(recipes, outlook, problems)
     sweep = _read_sweep(outline.sweep, sound, complete and len(sound) == len(recipes), problems)
-    _raise(problems)
+    if problems:
+        raise StudyError(*problems.error().problems)
     assert data is not None
     title = outline.title or name
     return Study(
@@ -130,13 +130,6 @@ def with_fixed(recipe: Recipe, values: Mapping[str, float]) -> Recipe:
         priors={name: prior for name, prior in recipe.priors.items() if name not in values},
         vary={name: how for name, how in recipe.vary.items() if name not in values},
     )
-
-
-def _raise(problems: Problems) -> None:
-    try:
-        problems.raise_all()
-    except PysbmError as error:
-        raise StudyError(*dict.fromkeys(error.problems)) from None
 
 
 def _read_data(

@@ -9,8 +9,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, StrictInt, ValidationError, WrapValidator
 
-from pysbm.calibration.problems import Problems
-from pysbm.errors import StudyError, unknown_name
+from pysbm.errors import Problems, StudyError, unknown_name
 from pysbm.tables.options import Options
 from pysbm.tables.spec import Tables
 from pysbm.tables.table import Several

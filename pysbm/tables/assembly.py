@@ -7,12 +7,12 @@ from functools import cached_property
 
 import numpy as np
 
-from pysbm.errors import DataError, unknown_name
+from pysbm.errors import DataError, Problems, unknown_name
 from pysbm.tables.clock import MONTH, Clock, to_months
 from pysbm.tables.events import Events, reaching
 from pysbm.tables.forcing import Floats, Forcing, Need
 from pysbm.tables.names import columns_for
-from pysbm.tables.problems import Key, Problems, place
+from pysbm.tables.problems import Key, place
 from pysbm.tables.records import Record, Records, setting_for
 from pysbm.tables.sites import Sites
 from pysbm.tables.units import integrated, per_time, same_kind
@@ -34,7 +34,7 @@ class Assembler:
     needs: Mapping[str, Need]
     event_needs: Mapping[str, Need]
     clock: Clock
-    problems: Problems = field(default_factory=Problems)
+    problems: Problems = field(default_factory=lambda: Problems(DataError))
 
     @cached_property
     def columns(self) -> dict[str, list[str]]:
@@ -42,7 +42,7 @@ class Assembler:
         given = [*dict.fromkeys([*self.records, *self.sites.properties, *self.unreadable])]
         columns = {}
         for name in self.needs:
-            with self.problems.collect():
+            with self.problems.noted():
                 found = columns_for(name, self.needs, given)
                 if unread := [self.unreadable[c] for c in found if c in self.unreadable]:
                     raise DataError(*unread)
@@ -59,7 +59,7 @@ class Assembler:
         """Return the record of each driver: one, or one per layer."""
         found = {}
         for name, columns in self.columns.items():
-            with self.problems.collect(cause=name):
+            with self.problems.noted(cause=name):
                 found[name] = [self._find(column, key) for column in columns] or [
                     Record(np.array([self.needs[name].default], dtype=float), _DEFAULT)
                 ]
@@ -75,7 +75,7 @@ class Assembler:
         records = [(name, record) for name, layers in found.items() for record in layers]
         end, until = math.inf, max(start, until)
         for name, record in records:
-            with self.problems.collect(cause=name):
+            with self.problems.noted(cause=name):
                 end = min(end, self._reach(name + place(key), record, start, until))
         if end == math.inf and (
             self.events.recur(key) or any(record.is_climatology for _, record in records)
@@ -87,7 +87,7 @@ class Assembler:
         times = self.clock.axis_to_model(axis)
         drivers, slopes, events = {}, {}, {}
         for name, layers in found.items():
-            with self.problems.collect(f"{name}: ", cause=name):
+            with self.problems.noted(name, cause=name):
                 pairs = [
                     self._sample(name, column, record, key, axis, start, end)
                     for column, record in zip(self.columns[name] or [name], layers, strict=True)
@@ -97,7 +97,7 @@ class Assembler:
                 if any(slope.any() for _, slope in pairs):
                     slopes[name] = _stack([slope for _, slope in pairs], count)
         for name, need in self.event_needs.items():
-            with self.problems.collect(f"{name}: ", cause=name):
+            with self.problems.noted(name, cause=name):
                 when, amounts = self.events.between(name, key, start, end, self.clock)
                 if len(when):
                     scale, offset = self.sites.conversion(self.units.get(name), need.unit, key[0])

@@ -12,8 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pysbm.errors import DataError
-from pysbm.tables.problems import SHOWN_PER_CAUSE
+from pysbm.errors import SHOWN_PER_CAUSE, DataError
 
 MISSING = ("", "NA", "N/A", "n/a", "na", "NaN", "nan", "NAN", "#N/A", "NULL", "null")
 #: Codes that loggers use for a missing value. They are refused unless declared.

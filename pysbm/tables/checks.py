@@ -10,17 +10,18 @@ from typing import Any
 
 import pandas as pd
 
-from pysbm.errors import DataError, unknown_name
+from pysbm.errors import DataError, Problems, UnitError, unknown_name
 from pysbm.tables.cells import parse_times
 from pysbm.tables.clock import to_axis
 from pysbm.tables.events import reaching
 from pysbm.tables.forcing import Need
 from pysbm.tables.gaps import FILL_RULES
-from pysbm.tables.problems import Key, Problems, folded, listed, place, resembles, spelt_as
+from pysbm.tables.problems import Key, folded, listed, place, resembles, spelt_as
 from pysbm.tables.records import Records, base_name
 from pysbm.tables.sheet import Sheet
 from pysbm.tables.spelling import time_unit_name
 from pysbm.tables.streams import Stream
+from pysbm.tables.units import check_spelling
 
 
 def declared_units(
@@ -33,7 +34,7 @@ def declared_units(
     for name, unit in declared.items():
         if not isinstance(unit, str):
             problems.add(f"units.{name}: a unit is text, such as 'mg C/g', not {unit!r}.")
-    with problems.collect():
+    with problems.noted():
         named = {time_unit_name(str(u)) for u in (declared.pop("time", None), time_unit) if u}
         if len(named) > 1:
             raise DataError(f"time_unit and units.time disagree: {listed(sorted(named))}.")
@@ -42,10 +43,20 @@ def declared_units(
     return declared
 
 
+def check_units(units: Iterable[tuple[str, str]], problems: Problems) -> None:
+    """Refuse a misspelt unit of any name, whether or not a conversion will need it."""
+    for name, unit in units:
+        try:
+            check_spelling(unit)
+        except UnitError as error:
+            advice = "Correct it, or give no unit if the values need no converting."
+            problems.add(f"{name}: {error} {advice}", cause="units", kind=UnitError)
+
+
 def streams(given: Mapping[str, Any] | None, problems: Problems) -> dict[str, Stream]:
     parsed = {}
     for name, stream in (given or {}).items():
-        with problems.collect():
+        with problems.noted():
             parsed[name] = Stream.parse(stream, f"streams.{name}")
     return parsed
 
@@ -155,7 +166,7 @@ def check_events_apply(
 
 def spinup_records(records: Records, spinup: Records, needs: Mapping[str, Need]) -> Records:
     """Return the spin-up's drivers, and those of the run that have no times of their own."""
-    problems = Problems()
+    problems = Problems(DataError)
     merged = {spelt_as(name, records): by_key for name, by_key in spinup.items()}
     spare = [name for name in merged if spelt_as(base_name(name), needs) not in needs]
     for name, by_key in records.items():
@@ -166,5 +177,5 @@ def spinup_records(records: Records, spinup: Records, needs: Mapping[str, Need])
         elif any(record.varies and record.grid for record in by_key.values()):
             problems.add(f"{name} varies during the run, so the spin-up must give it too.")
         merged[name] = {key: replace(record, grid=None) for key, record in by_key.items()}
-    problems.raise_any()
+    problems.raise_all()
     return merged

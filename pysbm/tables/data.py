@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from pysbm.errors import DataError, unknown_name
+from pysbm.errors import DataError, Problems, unknown_name
 from pysbm.tables import checks
 from pysbm.tables.assembly import Assembler
 from pysbm.tables.clock import Clock, show_time, to_axis
@@ -17,7 +17,7 @@ from pysbm.tables.forcing import Forcing, Need
 from pysbm.tables.gaps import Fill
 from pysbm.tables.loading import in_agreed_units, load_sheets, names_in
 from pysbm.tables.observations import combine_observations
-from pysbm.tables.problems import Key, Problems, counted, listed, spelt_as
+from pysbm.tables.problems import Key, counted, listed, spelt_as
 from pysbm.tables.records import Records, base_name, index_drivers
 from pysbm.tables.sheet import Sheet
 from pysbm.tables.sites import Sites
@@ -92,7 +92,7 @@ class Data:
         interpolation: Mapping[str, str] | str | None = None,
         start: Any = None,
     ) -> None:
-        problems = Problems()
+        problems = Problems(DataError)
         tables = (observations, drivers, events, sites, spinup, spinup_events)
         declared = checks.declared_units(units, time_unit, problems)
         self._sheets = {
@@ -108,29 +108,31 @@ class Data:
         }
         # With a table unread, unknown names would only echo its faults.
         for name, roles in _SETTINGS_APPLY_TO.items() if all_read else ():
-            with problems.collect():
+            with problems.noted():
                 known = self._names(*roles) + ["time"] * (name == "units")
                 settings[name] = checks.by_known_names(name, settings[name], known)
         self._units, self._fill = settings["units"], settings["fill"]
         self._interpolation = settings["interpolation"]
         for role, sheets in self._sheets.items():
             for number, sheet in enumerate(sheets):
-                with problems.collect(f"{sheet.source}: "):
+                with problems.noted(sheet.source):
                     sheets[number] = in_agreed_units(sheet, role, self._units)
         self._time_unit = self._units.pop("time", None)
-        with problems.collect():
+        with problems.noted():
             self._start, self._dated = checks.time_axis(self._of(*_RUN), start, self._time_unit)
             self._records, self._fill_notes = index_drivers(self._sheets["drivers"], self._fill)
-        with problems.collect():
+        with problems.noted():
             _, self._spinup_dated = checks.time_axis(self._of(*_SPINUP))
             self._spinup_records, spinup_notes = index_drivers(self._sheets["spinup"], self._fill)
-        with problems.collect():
+        with problems.noted():
             self._sites = Sites(self._sheets["sites"], self._units)
-        problems.raise_any()
+        problems.raise_all()
         self._fill_notes += [f"Spin-up: {note}" for note in spinup_notes]
         self._events = Events(self._sheets["events"])
         self._spinup_events = Events(self._sheets["spinup_events"])
         self._set_observations(settings["streams"], problems)
+        measured_in = self.observations[["variable", "unit"]].drop_duplicates().to_numpy()
+        checks.check_units([*self._units.items(), *measured_in], problems)
         labels = {
             "site": [site for site, _ in self._known_keys],
             "series": [series for _, series in self._known_keys],
@@ -139,7 +141,7 @@ class Data:
         }
         for kind, names in labels.items():
             checks.check_labels(kind, names, problems)
-        problems.raise_any()
+        problems.raise_all()
 
     def _set_observations(self, streams: dict[str, Stream], problems: Problems) -> None:
         self._streams = {}
@@ -227,10 +229,10 @@ class Data:
         for key, last in zip(keys, clock.model_to_axis(np.array([*until], float)), strict=True):
             found = assembler.find(key)
             start = self._starts.of(key, [r for layers in found.values() for r in layers])
-            with assembler.problems.collect(cause="the start"):
+            with assembler.problems.noted(cause="the start"):
                 self._starts.check(key, start, clock)
             forcings.append(assembler.assemble(key, found, start, last))
-        assembler.problems.raise_any()
+        assembler.problems.raise_all()
         return forcings
 
     def spinup_forcings(
@@ -257,7 +259,7 @@ class Data:
         checks.check_events_apply(self._spinup_events.keys, keys, known, assembler.problems)
         # Yearly cycles begin in the season in which the run does.
         forcings = [assembler.cycle(k, clock.start if timed else self._starts.of(k)) for k in keys]
-        assembler.problems.raise_any()
+        assembler.problems.raise_all()
         return forcings
 
     def conversion(
@@ -275,10 +277,10 @@ class Data:
         arguments: dict[str, Any] = self._sheets | self._settings()
         if unknown := changes.keys() - arguments.keys():
             raise DataError(*(unknown_name("table or setting", n, arguments) for n in unknown))
-        problems = Problems()
+        problems = Problems(DataError)
         for role in KINDS.keys() & changes.keys():
             changes[role] = load_sheets(changes[role], role, problems)
-        problems.raise_any()
+        problems.raise_all()
         # Settings that are carried over go with the columns they were for.
         tables = {role: changes.get(role, self._sheets[role]) for role in KINDS}
         for setting, roles in _SETTINGS_APPLY_TO.items():

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 import pandas as pd
 
+from pysbm.errors import DataError, Problems
 from pysbm.tables.cells import refuse
-from pysbm.tables.problems import Problems
 
 _SPACES = "[ '\u00a0\u202f\u2009’]"
 _SIGN = "[-+−]?"
@@ -21,18 +21,18 @@ def with_decimal_points(
         return frame
     if decimal is None:
         seen = {m for m in ",." if any(_surely_decimal(c, m).any() for c in columns.values())}
-        problems = Problems()
+        problems = Problems(DataError)
         for column in columns.values():
             # Where both marks are in use, or neither is sure, 1,234 could be either.
             for mark in {"": ",", ".": "", ",": ".", ",.": ",."}["".join(sorted(seen))]:
-                with problems.collect(cause="numbers"):
+                with problems.noted(cause="numbers"):
                     refuse(
                         column,
                         _could_be_thousands(column, mark),
                         "could have a decimal mark or a thousands separator. "
                         'Give decimal = "," or ".".',
                     )
-        problems.raise_any()
+        problems.raise_all()
         decimal = "," if "," in seen else "."
     return frame.assign(**{name: _plain(column, decimal) for name, column in columns.items()})
 

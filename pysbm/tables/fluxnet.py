@@ -5,12 +5,12 @@ import re
 
 import pandas as pd
 
-from pysbm.errors import DataError
+from pysbm.errors import DataError, Problems
 from pysbm.tables import cells
 from pysbm.tables.decimals import with_decimal_points
 from pysbm.tables.files import read_grid
 from pysbm.tables.layout import find_table
-from pysbm.tables.problems import Problems, listed
+from pysbm.tables.problems import listed
 from pysbm.tables.table import Table
 
 _MISSING = -9999.0
@@ -66,8 +66,8 @@ def read_fluxnet(
         max_quality_flag=max_quality_flag,
         min_good_fraction=min_good_fraction,
     )
-    problems = Problems()
-    with problems.collect(f"{table.path[0].name}: "):
+    problems = Problems(DataError)
+    with problems.noted(table.path[0].name):
         grid = read_grid(table.path[0], table, "", is_stamp)
         frame = interpret(grid, table, gap_filled_by_default=gap_filled).reset_index(drop=True)
         frame.attrs["units"] = units_of(frame)
@@ -80,15 +80,15 @@ def interpret(grid: pd.DataFrame, table: Table, *, gap_filled_by_default: bool) 
     text = find_table(grid, table, is_stamp).rename(columns=_header)
     names = [name for name in text if name not in _STAMPS and cells.has_numbers(text[name], ",")]
     text = with_decimal_points(text, names, table.decimal)
-    problems = Problems()
+    problems = Problems(DataError)
     columns: dict[str, pd.Series] = {}
-    with problems.collect():
+    with problems.noted():
         columns |= _interval(text)
     for name in names:
-        with problems.collect():
+        with problems.noted():
             values = cells.parse_numbers(text[name].mask(text[name].isin(table.missing)))
             columns[name] = values.mask(values == _MISSING)
-    problems.raise_any()
+    problems.raise_all()
     gap_filled = gap_filled_by_default if table.gap_filled is None else table.gap_filled
     daily = _is_daily(columns["time"], columns["end"])
     matches = [match for name in names if (match := _FILLED.fullmatch(name))]

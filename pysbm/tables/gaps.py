@@ -15,6 +15,9 @@ from pysbm.tables.sheet import MAX_ROWS
 type Fill = Literal["linear", "hold", "climatology"] | float
 
 FILL_RULES = ("linear", "hold", "climatology")
+# As a share of the step, this covers months counted in days, and loggers that drift.
+_DRIFT = 0.12
+_FEWEST_VISITS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,10 +59,10 @@ def lay_out(times: Floats, dated: bool, *, complete: bool) -> Grid:
         if monthly := bool((months % 1 == 0).all()):
             position = months
     intervals = np.diff(position)
-    step = regular_step(intervals)
+    step, longest = _spacing(intervals, (2 if monthly else 60 * DAY) if dated else np.inf)
     rows = np.ones(len(intervals), dtype=np.intp)
-    if step is not None:
-        rows = np.where(intervals > 1.5 * step, np.round(intervals / step), 1.0)
+    if (intervals > longest).any():
+        rows = np.where(intervals > longest, np.round(intervals / step), 1.0)
         if complete and rows.sum() > MAX_ROWS:
             raise DataError(f"Filling the gaps would take over {MAX_ROWS:,} rows. Check the times.")
         intervals = intervals / rows
@@ -71,13 +74,34 @@ def lay_out(times: Floats, dated: bool, *, complete: bool) -> Grid:
     return Grid(from_months(edges) + offset if monthly else edges, given, dated, monthly)
 
 
+def _spacing(intervals: Floats, season: float) -> tuple[float, float]:
+    """Return the usual interval, and the longest that is no gap."""
+    if (step := regular_step(intervals)) is not None:
+        return step, 1.5 * step
+    # Visits to a site keep no fixed step, but a season without one is a gap all the same.
+    step = float(np.quantile(intervals, 0.75))
+    return step, max(4 * step, season) if len(intervals) >= _FEWEST_VISITS else np.inf
+
+
 def regular_step(intervals: Floats) -> float | None:
     """Return the usual interval of a regular series; None if rows mark changes at any time."""
-    step = float(np.partition(intervals, middle := (len(intervals) - 1) // 2)[middle])
-    # The tolerance covers months counted in days, and loggers that drift.
-    usual = np.abs(intervals - step) <= 0.12 * step
-    in_a_row = np.count_nonzero(usual[1:] & usual[:-1])
-    return step if (in_a_row and usual.mean() > 0.5) or in_a_row >= 10 else None
+    short, median = np.quantile(intervals, [0.1, 0.5], method="lower").tolist()
+    usual, in_a_row = _equal_to(median, intervals)
+    if in_a_row and usual > len(intervals) / 2:
+        return median
+    # With most rows absent, the rest still lie whole steps apart, and the step keeps coming back.
+    steps = intervals / short
+    single, successive = _equal_to(short, intervals)
+    whole = np.abs(steps - steps.round()) <= _DRIFT
+    if successive and single - successive >= 3 and whole.mean() >= 0.9:
+        return short
+    return median if in_a_row >= 10 else None
+
+
+def _equal_to(step: float, intervals: Floats) -> tuple[int, int]:
+    """Count the intervals of one step, and those of them that follow another."""
+    equal = np.abs(intervals - step) <= _DRIFT * step
+    return int(equal.sum()), int((equal[1:] & equal[:-1]).sum())
 
 
 def fill_gaps(grid: Grid, values: Floats, rule: Fill) -> Floats:

@@ -7,10 +7,9 @@ from typing import Any
 
 import pandas as pd
 
-from pysbm.errors import DataError
+from pysbm.errors import DataError, Problems
 from pysbm.tables import tidy
 from pysbm.tables.checks import by_known_names
-from pysbm.tables.problems import Problems
 from pysbm.tables.reading import read_frame, read_table
 from pysbm.tables.records import setting_for
 from pysbm.tables.sheet import Sheet
@@ -23,7 +22,7 @@ def load_sheets(given: Any, role: str, problems: Problems) -> list[Sheet]:
     """Read and check one table or a list of them."""
     sheets = []
     for source in [] if given is None else given if isinstance(given, list | tuple) else [given]:
-        with problems.collect():
+        with problems.noted():
             sheets += _read(source, role)
     return sheets
 

@@ -1,60 +1,10 @@
-"""Collecting faults, so that all are reported together."""
+"""Wording faults, and telling when one name is a misspelling of another."""
 
 import re
-from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable
 from difflib import SequenceMatcher
 
-from pysbm.errors import DataError, UnitError
-
 type Key = tuple[str, str]
-
-SHOWN_PER_CAUSE = 5
-
-
-class Problems:
-    """Messages to raise as one ``DataError``. Of those with one cause, the first few are kept."""
-
-    def __init__(self) -> None:
-        self._messages: dict[str, type[DataError]] = {}
-        self._causes: Counter[str] = Counter()
-
-    def __bool__(self) -> bool:
-        return bool(self._messages)
-
-    def add(self, message: str, cause: str | None = None) -> None:
-        if message in self._messages:
-            return
-        if cause is not None:
-            self._causes[cause] += 1
-            if self._causes[cause] > SHOWN_PER_CAUSE:
-                return
-        self._messages[message] = DataError
-
-    @contextmanager
-    def collect(self, prefix: str = "", cause: str | None = None) -> Iterator[None]:
-        """Keep the problems of a ``DataError`` raised in the block, and carry on after it."""
-        try:
-            yield
-        except DataError as error:
-            for problem in error.problems:
-                self.add(prefix + problem, cause)
-                if prefix + problem in self._messages:
-                    self._messages[prefix + problem] = type(error)
-
-    def raise_any(self) -> None:
-        if self._messages:
-            raise self.error()
-
-    def error(self) -> DataError:
-        rest = [
-            f"{count - SHOWN_PER_CAUSE:,} more of the same for {cause}."
-            for cause, count in self._causes.items()
-            if count > SHOWN_PER_CAUSE
-        ]
-        kind = UnitError if set(self._messages.values()) == {UnitError} else DataError
-        return kind(*self._messages, *rest)
 
 
 def counted(number: int, noun: str) -> str:

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pysbm.errors import DataError
+from pysbm.errors import DataError, Problems
 from pysbm.tables import fluxnet
 from pysbm.tables.cells import is_text
 from pysbm.tables.daily import by_day
 from pysbm.tables.files import read_grid
 from pysbm.tables.layout import find_column, find_table
-from pysbm.tables.problems import Problems, counted
+from pysbm.tables.problems import counted
 from pysbm.tables.reshaping import reshape
 from pysbm.tables.schedules import repeated
 from pysbm.tables.sheet import MAX_COLUMNS, MAX_ROWS, Sheet
@@ -40,35 +40,35 @@ def read_frame(frame: pd.DataFrame, role: str) -> list[Sheet]:
         return []
     if frame.iloc[:, 0].hasnans and len(frame) > 1:
         frame = frame.dropna(how="all")
-    problems = Problems()
-    with problems.collect(f"{role}: "):
+    problems = Problems(DataError)
+    with problems.noted(role):
         return tidy(Sheet(with_standard_names(frame, role), role), role)
     raise problems.error()
 
 
 def read_table(table: Table, role: str) -> list[Sheet]:
     """Read a table and apply its options."""
-    problems = Problems()
+    problems = Problems(DataError)
     sheets = []
     for sheet in _files(table, role) if table.path else _inline(table, role):
-        with problems.collect(f"{sheet.source}: "):
+        with problems.noted(sheet.source):
             for part in tidy(reshape(sheet, table, role), role):
                 part = by_day(part, table, role) if table.daily else part
                 sheets.append(repeated(part, table.repeat, role) if table.repeat else part)
-    problems.raise_any()
+    problems.raise_all()
     return sheets
 
 
 def _files(table: Table, role: str) -> list[Sheet]:
-    paths, problems = table.files(), Problems()
+    paths, problems = table.files(), Problems(DataError)
     frames = []
     for path in paths:
-        with problems.collect(f"{path.name}: "):
+        with problems.noted(path.name):
             frame = _file(path, table, role)
             if len(paths) > 1:
                 frame.index = frame.index.astype("str") + f" of {path.name}"
             frames.append(frame)
-    problems.raise_any()
+    problems.raise_all()
     source = paths[0].name + f" and {counted(len(paths) - 1, 'more file')}" * (len(paths) > 1)
     if table.sheet is not None:
         source += f" (sheet {table.sheet})"

@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from pysbm.errors import DataError
+from pysbm.errors import DataError, Problems
 from pysbm.tables.clock import show_time, to_axis
 from pysbm.tables.forcing import Floats
 from pysbm.tables.gaps import Fill, Grid, fill_gaps, lay_out
-from pysbm.tables.problems import Key, Problems, counted, listed, place
+from pysbm.tables.problems import Key, counted, listed, place
 from pysbm.tables.sheet import Sheet
 from pysbm.tables.tidy import DRIVER_INDEX
 
@@ -57,7 +57,7 @@ def index_drivers(
     """Return the records by driver and key, and notes on what was filled."""
     records: Records = {}
     filled: Counter[str] = Counter()
-    problems = Problems()
+    problems = Problems(DataError)
     for names, axis, parts in _blocks(sheets):
         table = pd.concat([sheet.frame for sheet in parts]) if len(parts) > 1 else parts[0].frame
         source = " and ".join(dict.fromkeys(sheet.source for sheet in parts))
@@ -67,7 +67,7 @@ def index_drivers(
         records |= {name: {} for name in names if name not in records}
         grid, previous = None, np.empty(0)
         for key, rows in group_rows(table, times):
-            with problems.collect(cause=source):
+            with problems.noted(cause=source):
                 own, values = times[rows], {name: column[rows] for name, column in columns.items()}
                 if (np.diff(own) == 0).any():
                     where = _Place(source, key, axis, dated, table.index[rows])
@@ -94,7 +94,7 @@ def index_drivers(
                             column = fill_gaps(grid, column, rule)
                             filled[name] += gaps - np.isnan(column).sum()
                     records[name][key] = Record(column, source, grid)
-    problems.raise_any()
+    problems.raise_all()
     notes = [
         f"Filled {counted(count, 'missing value')} of {name} "
         f"by the rule {setting_for(name, fill)!r}."

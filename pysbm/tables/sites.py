@@ -6,8 +6,8 @@ from typing import Any
 
 import pandas as pd
 
-from pysbm.errors import DataError, UnitError
-from pysbm.tables.problems import Problems, place
+from pysbm.errors import DataError, Problems, UnitError
+from pysbm.tables.problems import place
 from pysbm.tables.sheet import Sheet
 from pysbm.tables.spelling import factors
 from pysbm.tables.units import SITE_PROPERTIES, conversion
@@ -20,7 +20,7 @@ class Sites:
         self._units = units
         self.properties: dict[str, dict[str, Any]] = {}
         self.names: set[str] = set()
-        problems = Problems()
+        problems = Problems(DataError)
         for sheet in sheets:
             frame = sheet.frame
             self.names.update(frame["site"])
@@ -35,7 +35,7 @@ class Sites:
                             "A site has one row.",
                             cause=sheet.source,
                         )
-        problems.raise_any()
+        problems.raise_all()
 
     def frame(self, sites: Sequence[str]) -> pd.DataFrame:
         columns = {

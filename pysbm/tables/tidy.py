@@ -7,9 +7,9 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from pysbm.errors import DataError
+from pysbm.errors import DataError, Problems
 from pysbm.tables import cells
-from pysbm.tables.problems import Problems, counted, listed, plain, resembles
+from pysbm.tables.problems import counted, listed, plain, resembles
 from pysbm.tables.sheet import Sheet
 from pysbm.tables.units import SITE_PROPERTIES
 
@@ -127,22 +127,22 @@ def _observations(sheet: Sheet) -> Sheet:
         **dict.fromkeys(("time", "end"), cells.parse_times),
         **dict.fromkeys(("top_cm", "bottom_cm", "value", "sd"), cells.parse_measurements),
     }
-    problems = Problems()
+    problems = Problems(DataError)
     table = _parse(frame, parsers, problems)
     if "value" in table and (missing := table["value"].isna()).any():
         notes.append(f"dropped {counted(missing.sum(), 'observation')} with no value.")
         table = table[~missing]
     _require(table, ("time", "variable", "site", "series"), problems)
     if "sd" in table:
-        with problems.collect():
+        with problems.noted():
             cells.refuse(table["sd"], table["sd"] < 0, "is negative.")
     for low, high in (("time", "end"), ("top_cm", "bottom_cm")):
         if low in table and high in table and table[high].notna().any():
-            with problems.collect():
+            with problems.noted():
                 if table[low].dtype != table[high].dtype:
                     raise DataError("columns 'time' and 'end' must both be dates or both numbers.")
                 cells.refuse(table[high], table[high] <= table[low], f"is not beyond {low}.")
-    problems.raise_any()
+    problems.raise_all()
     table = _complete(table, OBSERVATION_COLUMNS)
     if table["end"].isna().all():
         table["end"] = table["time"].where(np.zeros(len(table), dtype=bool))
@@ -186,10 +186,10 @@ def _drivers(sheet: Sheet) -> Sheet:
     numeric = dict.fromkeys((n for n in names if n not in unreadable), cells.parse_measurements)
     if not numeric:
         raise DataError(f"no column holds a driver's numbers. Its columns are {listed(frame)}.")
-    problems = Problems()
+    problems = Problems(DataError)
     table = _parse(frame, index | numeric, problems)
     _require(table, ("time", "site", "series"), problems)
-    problems.raise_any()
+    problems.raise_all()
     return replace(sheet, frame=_complete(table, ("site", "series")), unreadable=unreadable)
 
 
@@ -207,10 +207,10 @@ def _events(sheet: Sheet) -> Sheet:
         "day": cells.parse_numbers,
         "amount": cells.parse_measurements,
     }
-    problems = Problems()
+    problems = Problems(DataError)
     table = _parse(frame, parsers, problems)
     _require(table, (*required, "site", "series"), problems)
-    problems.raise_any()
+    problems.raise_all()
     table = _complete(table, ("site", "series", "unit"))
     if yearly:
         table["day"] = table["day"].fillna(1.0) if "day" in table else 1.0
@@ -226,10 +226,10 @@ def _sites(sheet: Sheet) -> Sheet:
     if len(frame) > 1:
         _check_columns(frame, ("site",), ("site",))
     parsers: dict[str, Parser] = dict.fromkeys(frame, _property)
-    problems = Problems()
+    problems = Problems(DataError)
     table = _parse(frame, parsers | {"site": cells.parse_labels}, problems)
     _require(table, ("site",), problems)
-    problems.raise_any()
+    problems.raise_all()
     if "site" in table:
         is_summary = table["site"].str.fullmatch("total|sum|mean|average", case=False)
         cells.refuse(table["site"], is_summary, "is not a site. Leave it out with cells or drop.")
@@ -252,7 +252,7 @@ def _parse(frame: pd.DataFrame, parsers: Mapping[str, Parser], problems: Problem
     columns = {}
     for name, parse in parsers.items():
         if name in frame:
-            with problems.collect():
+            with problems.noted():
                 columns[name] = parse(frame[name]).array
     return pd.DataFrame(columns, index=frame.index, copy=True)
 
@@ -265,7 +265,7 @@ def _require(table: pd.DataFrame, names: Iterable[str], problems: Problems) -> N
             # A column that is empty throughout is one that is not used.
             if name in ("site", "series") and empty.all():
                 continue
-            with problems.collect():
+            with problems.noted():
                 cells.refuse(column, empty, "is given where a value is needed.")
 
 

@@ -14,6 +14,7 @@ from pysbm.tables.spelling import SECONDS, Factor, factors, time_unit_name, writ
 __all__ = [
     "SITE_PROPERTIES",
     "as_element",
+    "check_spelling",
     "conversion",
     "convert",
     "integrated",
@@ -51,6 +52,10 @@ _MASS, _MOLES = (("[mass]", 1),), (("[substance]", 1),)
 _VOLUME = (("[length]", 3),)
 _TEMPERATURES = ("K", "degC", "degF")
 _AS_MASS_RATIO = {"percent": "cg/g", "permille": "mg/g", "ppm": "ug/g"}
+# Names that need no look-up, which spares most studies the time that Pint takes to load.
+_EVERYDAY = {*SECONDS, *_TEMPERATURES, *_AS_MASS_RATIO, "t", "ha"} | {
+    prefix + name for prefix in ("", "k", "c", "m", "u", "n") for name in ("g", "m", "mol")
+}
 
 
 @dataclass(frozen=True)
@@ -103,6 +108,13 @@ def conversion(
             )
         scale *= value**power
     return scale, offset
+
+
+def check_spelling(unit: str) -> None:
+    """Refuse a unit that cannot be read, or that holds an unknown name."""
+    for term in factors(unit):
+        if term.name not in _EVERYDAY:
+            _base(term.name, unit)
 
 
 def same_kind(a: str | None, b: str | None) -> bool:

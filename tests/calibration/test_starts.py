@@ -134,3 +134,51 @@ def test_an_estimated_pool_cannot_be_negative():
 def test_a_start_that_cannot_be_used_is_refused(initial, message):
     with pytest.raises(PysbmError, match=message):
         series()(pysbm.Data(table([5.0], variable="soc"), {"u": 1.0}), initial=initial)
+
+
+def with_inert():
+    model = pysbm.SoilModel("with inert", time_unit="year")
+    active, inert = model.pool("active"), model.pool("inert")
+    model.flux(None, active, model.driver("u"))
+    model.flux(active, None, 0.1 * active)
+    model.output("soc", active + inert)
+    return model
+
+
+@pytest.mark.parametrize(
+    ("initial", "pools"),
+    [
+        ({"inert": 3}, [10, 3]),
+        ({"method": "periodic", "inert": 3}, [10, 3]),
+        ({"inert": pysbm.Prior("Uniform", lower=2, upper=6)}, [10, 4]),
+        ({"stock": {"soc": 36}, "inert": 3}, [33, 3]),
+    ],
+)
+def test_an_inert_pool_keeps_its_value_in_a_computed_start(initial, pools):
+    data = pysbm.Data(table(5.0, variable=["active", "inert"]), {"u": 1.0})
+    np.testing.assert_allclose(at_typical(with_inert()(data, initial=initial), "expected"), pools)
+
+
+@pytest.mark.parametrize(
+    ("initial", "message"),
+    [
+        ("steady", "Nothing enters or leaves 'inert'"),
+        ({"method": "steady", "inert": 3, "active": 5}, "makes no use of 'active'"),
+    ],
+)
+def test_a_computed_start_takes_the_inert_pools_and_no_others(initial, message):
+    with pytest.raises(PysbmError, match=message):
+        with_inert()(pysbm.Data(table([5.0], variable="soc"), {"u": 1.0}), initial=initial)
+
+
+@pytest.mark.parametrize("deficit", [-20, pysbm.Prior("Uniform", lower=-30, upper=-10)])
+def test_a_state_that_is_not_mass_may_start_negative_and_shares_no_total(deficit):
+    model = decay()
+    model.change(model.state("deficit"), 1)
+    data = pysbm.Data(table(5.0, variable=["C", "deficit"]))
+    expected = at_typical(model(data, initial={"total": 10, "deficit": deficit}), "expected")
+    np.testing.assert_allclose(expected, [10 * np.exp(-0.5), -15])
+    with pytest.raises(PysbmError, match="No starting value for 'deficit'"):
+        model(data, initial={"total": 10})
+    with pytest.raises(PysbmError, match="initial_C = -1 is out of bounds"):
+        model(data, initial={"C": -1, "deficit": deficit})

@@ -278,3 +278,27 @@ def test_years_are_calendar_years_or_count_from_one():
     assert_array_equal(Data(start="2019-12-01").clock("day").years(0, 397), [[2019, 2020], [0, 31]])
     assert_array_equal(Data().clock("month").years(0, 30), [[1, 2, 3], [0, 12, 24]])
     assert Data(time_unit="hour").clock("day").to_model([24, 36]).tolist() == [1, 1.5]
+
+
+@pytest.mark.parametrize("share", [0.25, 0.35, 0.5, 0.8])
+@pytest.mark.parametrize("seed", range(5))
+def test_a_daily_series_has_gaps_however_many_rows_it_lacks(share, seed):
+    days = np.flatnonzero(np.random.default_rng(seed).random(365) < share)
+    days -= days[0]
+    with pytest.raises(DataError, match="u has a gap"):
+        run(rows(days), until=days[-1])
+    filled = run(rows(days, fill="linear"), until=days[-1])
+    assert_allclose(filled.drivers["u"], np.arange(days[-1] + 1))
+
+
+def test_a_winter_without_visits_is_a_gap_though_visits_are_irregular():
+    summer = np.cumsum([0, 9, 23, 13, 31, 17, 26, 11, 35, 19])
+    visits = pd.Timestamp("2001-05-01") + pd.to_timedelta([*summer, *(summer + 365)], "D")
+    assert_array_equal(run(rows(visits, range(20)), until=180).times[:10], summer)
+    with pytest.raises(DataError, match=r"gap from 2001-1.* to 2002-05-01"):
+        run(rows(visits, range(20)), until=400)
+
+
+def test_readings_that_thin_out_over_an_incubation_have_no_gap():
+    days = [0, 1, 2, 3, 5, 7, 10, 14, 21, 28, 42, 56, 84, 140, 224, 365]
+    assert_array_equal(run(rows(days), until=365).times, days)

@@ -114,3 +114,21 @@ def test_conversions_compose():
     for _ in range(100):
         a, b, c = (" ".join(rng.choice(choices) for choices in parts) for _ in range(3))
         assert convert(convert(1.0, a, b), b, c) == pytest.approx(convert(1.0, a, c), rel=1e-12)
+
+
+@pytest.mark.parametrize(
+    "tables",
+    [
+        {"drivers": {"u": 1}, "units": {"u": "mg/dya"}},
+        {"sites": {"site": ["a"], "u": [1]}, "units": {"u": "mg/dya"}},
+        {"observations": {"time": [1], "variable": "u", "value": [1], "unit": "mg/dya"}},
+        {"events": {"time": [1], "event": ["u"], "amount": [1], "unit": ["mg/dya"]}},
+        {
+            "observations": {"time": [1], "variable": "u", "value": [1]},
+            "streams": {"u": {"unit": "mg/dya"}},
+        },
+    ],
+)
+def test_a_misspelt_unit_is_refused_though_nothing_converts_it(tables):
+    with pytest.raises(UnitError, match="u: Unknown unit 'dya' in 'mg/dya'"):
+        Data(**tables)
