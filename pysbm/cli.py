@@ -72,7 +72,12 @@ def run(
     fixed = _fixed(assignments)
     checked = _read(name, fixed=fixed, draws=draws, seed=seed)
     print(f"Fitting {', '.join(checked.recipes)}. A model is compiled the first time it is used.")
-    print(f"Report: {study.run(checked, out, workers=workers).folder / 'report.html'}")
+    try:
+        results = study.run(checked, out, workers=workers)
+    except KeyboardInterrupt:
+        print("\nStopped. Finished fits are kept: the same command resumes.", file=sys.stderr)
+        raise
+    print(f"Report: {results.folder / 'report.html'}")
 
 
 @app.command()

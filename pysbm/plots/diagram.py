@@ -46,8 +46,8 @@ def flow_diagram(model: Any, *, ax: Axes | None = None) -> Axes:
             if source != target:
                 both_ways = (target, source) in arrows
                 _transfer(ax, centres[source], centres[target], radius, both_ways)
-        elif (pool := source or target) is not None:
-            entering = source is None
+        else:
+            pool, entering = str(source or target), source is None
             turn = 0.6 * ((None, pool) in arrows and (pool, None) in arrows)
             outward = _direction(angles[pool] + (-turn if entering else turn))
             near = centres[pool] + (radius + 0.03) * outward

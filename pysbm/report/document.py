@@ -94,7 +94,7 @@ def _quantities(table: pd.DataFrame) -> Block:
         "Model": table["model"],
         "Definition": table["output"],
         "Unit": table["unit"],
-        "Time": moments(table["time"]),
+        "Time, as in the tables": moments(table["time"]),
         "At the mean parameters": table["at_posterior_mean"],
         "Median": table["median"],
         "90 % interval": interval(table["lower"], table["upper"]),

@@ -1,3 +1,4 @@
+import base64
 import shutil
 from html.parser import HTMLParser
 
@@ -6,7 +7,7 @@ import pandas as pd
 import pytest
 
 import pysbm
-from pysbm import study
+from pysbm import report, study
 from pysbm.errors import FitError, StudyError
 from pysbm.study import outlook, running
 
@@ -81,6 +82,19 @@ def test_users_text_stays_text_and_the_report_needs_nothing_else(finished):
     assert "script" not in tags
     assert addresses and all(address.startswith(("data:", "#")) for address in addresses)
     assert read(finished[1], "fitted")["site"][0] == "'=<b>x</b>$_$"
+
+
+def test_of_a_thousand_sites_the_best_and_worst_fitted_are_among_the_few_drawn(finished):
+    results = finished[1]
+    rows = results.tables["fitted"].query("model == 'decay'").head(3).drop(columns="site")
+    rows = pd.DataFrame({"site": [f"s{n}" for n in range(1000)]}).merge(rows, how="cross")
+    rows["value"] = rows["median"] + rows["site"].str[1:].astype(int)
+    fit = pysbm.load(results.folder / "decay.nc")
+    _, *pictures = report.account("decay", fit, {"fitted": rows}).blocks["fits"].pictures
+    drawn = [base64.b64decode(picture.source.partition(",")[2]) for picture in pictures]
+    assert len(drawn) == 12
+    assert b">s0<" in drawn[0]
+    assert b">s999<" in drawn[-1]
 
 
 class TestRunningAgain:
