@@ -1,6 +1,7 @@
 """A symbolic system as expression graphs over a solver's memory."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from itertools import accumulate
 from typing import Any
 
@@ -26,7 +27,9 @@ class Equations:
         self.request, self.system = request, request.system
         self.layers = len(self.system.thickness)
         self.step = self.system.step or 0.0
-        self.functions = _Functions(self.layers)
+        # The drivers of a fixed step change with every step, so their terms are not lifted.
+        lifted = Pace.PARAMETERS if self.step else Pace.DRIVERS
+        self.functions = _Functions(self.layers, lifted)
         self.memory, row = Memory("work"), Memory("row")
         self.status = self.memory.place()
         self.values = {
@@ -167,7 +170,8 @@ class _Scope(dict[str, Node]):
                 summed = self.system.acts_on_layers(process) and not pool.layered
                 gains.append(graph.total(gain, layers) if summed else gain)
         return graph.spread(
-            graph.add_up(gains) / self.evaluate(pool.storage), layers * pool.layered
+            self.equations.functions.add_up(gains) / self.evaluate(pool.storage),
+            layers * pool.layered,
         )
 
     def __missing__(self, name: str) -> Node:
@@ -197,8 +201,10 @@ class _Scope(dict[str, Node]):
 class _Functions:
     """The graph's functions, and those that need to know the column."""
 
-    def __init__(self, layers: int) -> None:
+    def __init__(self, layers: int, lifted: Pace) -> None:
         self.layers, self.layer = layers, graph.table(range(1, layers + 1))
+        self.add_up = partial(graph.add_up, lifted=lifted)
+        self.multiply_all = partial(graph.multiply_all, lifted=lifted)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(graph, name)

@@ -20,8 +20,9 @@ from pysbm.tables.forcing import Floats
 
 type Integers = NDArray[np.int64]
 
-# Beyond this many doubles, solving a block again is quicker than fetching its tape from memory.
-_LARGEST_TAPE = 1 << 21
+# Beyond this many doubles, the allocator maps fresh pages at every call, and it is quicker to
+# solve a block again.
+_LARGEST_TAPE = 4_000_000
 
 
 class _Nodes(NamedTuple):

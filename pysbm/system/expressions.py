@@ -7,7 +7,7 @@ import ast
 import math
 import operator
 from collections.abc import Callable, Mapping
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import sympy
@@ -50,15 +50,16 @@ def _library(name: str) -> Callable[..., Any]:
     return lambda xp, value: getattr(xp, name)(value)
 
 
-def _fold(combine: Callable[[Any, Any], Any]) -> Callable[..., Any]:
-    # Slowly changing terms first, so that a compiler can lift their part out of its loops.
-    return lambda xp, *terms: reduce(combine, sorted(terms, key=lambda t: getattr(t, "pace", 0)))
+def _fold(name: str, combine: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+    """Combine terms in turn, unless the namespace has a better way by that name."""
+    return lambda xp, *terms: getattr(xp, name, partial(reduce, combine))(terms)
 
 
 # Each operation, and how to compute it with a NumPy-like namespace.
-_OPERATIONS: dict[Any, Callable[..., Any]] = {
-    sympy.Add: _fold(operator.add),
-    sympy.Mul: _fold(operator.mul),
+type _Rule = Any  # (namespace, *arguments) -> value
+_OPERATIONS: dict[Any, _Rule] = {
+    sympy.Add: _fold("add_up", operator.add),
+    sympy.Mul: _fold("multiply_all", operator.mul),
     sympy.Pow: lambda xp, base, exponent: xp.power(base, exponent),
     sympy.Min: lambda xp, *terms: reduce(xp.minimum, terms),
     sympy.Max: lambda xp, *terms: reduce(xp.maximum, terms),
@@ -78,8 +79,8 @@ _OPERATIONS: dict[Any, Callable[..., Any]] = {
     sympy.GreaterThan: lambda xp, left, right: left >= right,
     sympy.Equality: lambda xp, left, right: _equal(left, right),
     sympy.Unequality: lambda xp, left, right: (left < right) | (left > right),
-    sympy.And: _fold(operator.and_),
-    sympy.Or: _fold(operator.or_),
+    sympy.And: lambda xp, *terms: reduce(operator.and_, terms),
+    sympy.Or: lambda xp, *terms: reduce(operator.or_, terms),
     sympy.ITE: lambda xp, test, then, otherwise: xp.where(test, then, otherwise),
 }
 _SAME_NAME = (sympy.exp, sympy.log, sympy.sin, sympy.cos, sympy.tanh, sympy.floor, expm1, log1p)

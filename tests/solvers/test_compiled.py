@@ -50,7 +50,11 @@ def calculator(function):
 def test_functions_are_accurate_to_rounding(ours, theirs, points):
     times = np.arange(len(points))
     found = calculator(ours).simulate(times, drivers={"time": times, "x": points})["y"]
-    np.testing.assert_allclose(found, theirs(points), rtol=2e-15)
+    # An exponential is as uncertain as the last digit of its argument.
+    np.testing.assert_array_less(
+        np.abs(found - theirs(points)),
+        1e-15 * np.abs(found) * (1 + np.abs(np.log(np.abs(found) + 1e-300)) / 10) + 1e-320,
+    )
 
 
 def test_every_function_has_the_right_slope_and_unused_branches_do_no_harm():

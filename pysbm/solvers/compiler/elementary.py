@@ -1,17 +1,15 @@
-"""Exponentials and logarithms from plain arithmetic, good to a few units in the last place.
+"""Exponentials and logarithms from plain arithmetic, as accurate as their rounded arguments allow.
 
 The C library's versions take one number at a time, which would undo the vector lanes.
 """
 
 import math
 from collections.abc import Callable, Sequence
+from functools import reduce
 
 from pysbm.solvers.compiler import graph
-from pysbm.solvers.compiler.graph import Node, Value, apply, where
+from pysbm.solvers.compiler.graph import Node, apply, where
 
-# log(2) in two parts; the first is short, so that its whole multiples are exact.
-_LOG2_HIGH = 0.693145751953125
-_LOG2_LOW = 1.42860682030941723212e-6
 # From 2**52 on, the low bits of a double are the whole number itself; 1023 is an exponent's zero.
 BIAS = 2.0**52 + 1023
 # (exp(x) - 1) / x for |x| < log(2) / 2, by a Chebyshev fit.
@@ -22,12 +20,14 @@ _EXP_SERIES = (
 )
 
 
-def _polynomial(x: Node, coefficients: Sequence[Value]) -> Node:
-    """Estrin's scheme, whose short chains of dependence suit a pipelined processor."""
-    if len(coefficients) == 1:
-        return graph.as_node(coefficients[0])
-    pairs = zip(coefficients[::2], [*coefficients[1::2], 0.0], strict=False)
-    return _polynomial(x * x, [x * odd + even for even, odd in pairs])
+def _polynomial(x: Node, coefficients: Sequence[float]) -> Node:
+    """Even and odd terms apart: two short chains keep a pipelined processor busier than one."""
+    square = x * x
+    even, odd = (
+        reduce(lambda value, term: value * square + term, reversed(terms), graph.ZERO)
+        for terms in (coefficients[::2], coefficients[1::2])
+    )
+    return odd * x + even
 
 
 def two_to(whole_number: Node) -> Node:
@@ -38,8 +38,7 @@ def _exp(x: Node) -> Node:
     x = where(x < -709.0, -709.0, x)
     x = where(x > 710.0, 710.0, x)
     biased = x * (1 / math.log(2)) + BIAS  # the sum rounds to a whole number
-    doublings = biased - BIAS
-    rest = x - doublings * _LOG2_HIGH - doublings * _LOG2_LOW
+    rest = x - (biased - BIAS) * math.log(2)
     return _polynomial(rest, (1.0, *_EXP_SERIES)) * apply("into_exponent", biased)
 
 

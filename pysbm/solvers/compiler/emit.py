@@ -16,17 +16,19 @@ from pysbm.solvers.compiler.graph import Node
 _ARITHMETIC = {"add": "fadd", "sub": "fsub", "mul": "fmul"}
 _COMPARISONS = {"less": "olt", "at_most": "ole"}
 _INTRINSICS = {"abs": "fabs", "arctan": "atan", **{n: n for n in ("sqrt", "floor", "sin", "cos")}}
+_READ_AHEAD = {"frame": 64, "row": 32}
 
 
 @dataclass
 class Routine:
     """Values to store, all computed before any is stored, and the bits of the returned flags.
 
-    A bit is set if its condition holds in any lane.
+    A bit is set if its condition holds in any lane. ``direction`` is that of time.
     """
 
     stores: list[tuple[Node, Node]]
     flags: dict[int, Node] = field(default_factory=dict)
+    direction: int = 1
 
 
 def emit(routines: Mapping[str, Routine], lanes: int, work_size: int) -> tuple[str, int]:
@@ -34,6 +36,7 @@ def emit(routines: Mapping[str, Routine], lanes: int, work_size: int) -> tuple[s
     writers = [_Writer(name, routine, lanes, work_size) for name, routine in routines.items()]
     real, suffix = writers[0].real, writers[0].suffix
     declarations = [f"declare {real} @llvm.{n}.{suffix}({real})" for n in _INTRINSICS.values()]
+    declarations.append("declare void @llvm.prefetch.p0(ptr, i32, i32, i32)")
     text = "\n".join([*declarations, *(line for writer in writers for line in writer.lines)])
     return text, max(writer.scratch_size for writer in writers)
 
@@ -62,6 +65,8 @@ class _Writer:
 
         stores = [(place, graph.spread(value, place.layers)) for place, value in routine.stores]
         nodes = graph.walk([*(value for _, value in stores), *routine.flags.values()])
+        if lanes > 1 and not any(node.layers for node in nodes):
+            self._prefetch([*nodes, *(place for place, _ in stores)], routine.direction)
         self._write_passes(nodes, [store for store in stores if store[0].layers])
         for place, value in stores:
             if not place.layers:
@@ -72,6 +77,16 @@ class _Writer:
             self.lines.append(
                 f"{label} = private constant [{node.layers} x {self.real}] [{entries}]"
             )
+
+    def _prefetch(self, nodes: Sequence[Node], direction: int) -> None:
+        """With many sites, the tape and the rows stream from memory: ask for later calls' now."""
+        for buffer, distance in _READ_AHEAD.items():
+            used = [node.data[1] for node in nodes if node.op == "load" and node.data[0] == buffer]
+            for offset in range(0, max(used, default=-2) + 2, max(1, 8 // self.lanes)):
+                address = self._pointer(buffer, offset + direction * distance, layered=False)
+                self.lines.append(
+                    f"call void @llvm.prefetch.p0(ptr {address}, i32 0, i32 3, i32 1)"
+                )
 
     def _write_passes(self, nodes: Sequence[Node], stores: Sequence[tuple[Node, Node]]) -> None:
         passes: dict[Node, int] = {}

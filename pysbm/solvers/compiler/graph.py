@@ -200,24 +200,34 @@ def is_nan(value: Node) -> Node:
     return ~(value <= value)
 
 
-def add_up(values: Iterable[Value]) -> Node:
-    """The sum, with slowly changing weights gathered so that they can be lifted out of loops."""
+def multiply_all(values: Iterable[Value], lifted: Pace = Pace.DRIVERS) -> Node:
+    """The product, with the factors that can be ``lifted`` out of loops gathered into one."""
+    nodes = sorted(map(as_node, values), key=lambda node: node.pace)
+    slow = math.prod((node for node in nodes if node.pace <= lifted), start=ONE)
+    return slow * math.prod((node for node in nodes if node.pace > lifted), start=ONE)
+
+
+def add_up(values: Iterable[Value], lifted: Pace = Pace.DRIVERS) -> Node:
+    """The sum, with like terms gathered so that few products are left inside loops."""
     weights: dict[Node, Node] = {}
     for value in sorted(map(as_node, values), key=lambda node: node.pace):
-        weight, factor = _split(value)
+        weight, factor = _split(value, lifted)
         weights[factor] = weights.get(factor, ZERO) + weight
-    return sum((weight * factor for factor, weight in weights.items()), ZERO)
+    sums: dict[Node, Node] = {}
+    for factor, weight in weights.items():
+        sums[weight] = sums.get(weight, ZERO) + factor
+    return sum((weight * factor for weight, factor in sums.items()), ZERO)
 
 
-def _split(term: Node) -> tuple[Node, Node]:
-    """A term as a slowly changing weight and what it multiplies."""
+def _split(term: Node, lifted: Pace) -> tuple[Node, Node]:
+    """A term as a weight that can be lifted, and what it multiplies."""
     if term.op == "neg":
-        weight, factor = _split(term.args[0])
+        weight, factor = _split(term.args[0], lifted)
         return -weight, factor
     if term.op == "mul":
         slow, fast = sorted(term.args, key=lambda node: node.pace)
-        if slow.pace < fast.pace:
-            weight, factor = _split(fast)
+        if slow.pace <= lifted < fast.pace:
+            weight, factor = _split(fast, lifted)
             return slow * weight, factor
     return ONE, term
 

@@ -95,7 +95,8 @@ class Kernel:
         saved |= {node: frame.place_for(node) for node in needed if node.args and is_kept(node)}
         recalled = graph.substitute(list(gradient.values()), known | saved)
         reverse = Routine(
-            [*zip(gradient, recalled, strict=True), *((p, saved[p]) for p in self.updates)]
+            [*zip(gradient, recalled, strict=True), *((p, saved[p]) for p in self.updates)],
+            direction=-1,
         )
         forward = Routine(
             [
