@@ -89,7 +89,7 @@ def score(
     model
         The model that was sampled. Repairs need it for a fit that carries no recipe.
     max_matches, max_refits
-        The most observations to repair in each way, worst first. By default 100 and 10, or
+        The most observations to repair in each way, worst first. By default 100 and 20, or
         whatever the kept score was made with.
     """
     require_fit(fit)
@@ -110,7 +110,7 @@ def score(
     kept = fit["loo"].attrs if "loo" in fit.children else {}
     limits = {
         "max_matches": kept.get("max_matches", 100) if max_matches is None else max_matches,
-        "max_refits": kept.get("max_refits", 10) if max_refits is None else max_refits,
+        "max_refits": kept.get("max_refits", 20) if max_refits is None else max_refits,
     }
     made_with = {"digest": digest.hexdigest(), **limits}
     if made_with.items() <= kept.items() and kept["had_model"] >= can_repair:

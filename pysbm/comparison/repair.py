@@ -30,7 +30,12 @@ from pysbm.tables.forcing import Floats
 if TYPE_CHECKING:
     from pysbm.comparison.loo import Score
 
+# Matching picks the moves that lower k, so its k flatters. Against exact scores, stopping at the
+# usual 0.7 left errors of up to 2, and stopping here under 0.5.
+_MATCHED_K = 0.5
 _MAX_REFIT_RHAT = 1.05
+# Every step of a repair solves the model once for each draw, so longer fits are thinned.
+_ENOUGH_DRAWS = 2000
 # A refit starts inside the posterior and has one number to find, so it can be short.
 _SHORT: dict[str, Any] = {"chains": 2, "tune": 300, "draws": 500, "thin": 1}
 
@@ -46,7 +51,9 @@ class Repairer:
         draws = unconstrained(fit, model)
         self._shapes = [values.shape[1:] for values in draws]
         flat = np.concatenate([values.reshape(len(values), -1) for values in draws], axis=1)
-        self._points = flat.reshape(*self._log_likelihood.shape[:2], -1)
+        self._thin = max(1, min(len(flat) // _ENOUGH_DRAWS, self._log_likelihood.shape[1]))
+        self._points = flat.reshape(*self._log_likelihood.shape[:2], -1)[:, :: self._thin]
+        self._log_likelihood = self._log_likelihood[:, :: self._thin]
 
         self._left_out = pytensor.shared(np.array(0), name="left_out")
         if self._recipe is None:
@@ -63,8 +70,9 @@ class Repairer:
         if self._model.discrete_value_vars:
             return
         for row in _worst(score, limit):
-            elpd, k = self._matched(row, efficiency)
-            if k <= score.good_k and np.isfinite(elpd):
+            k = score.pointwise["pareto_k"].iloc[row]
+            elpd, k = self._matched(row, k, min(efficiency * self._thin, 1.0))
+            if k <= min(score.good_k, _MATCHED_K) and np.isfinite(elpd):
                 _record(score, row, elpd, k, "moment matching")
 
     def refit(self, score: "Score", limit: int) -> None:
@@ -128,7 +136,7 @@ class Repairer:
                 " that was sampled, with the data that it had then."
             )
 
-    def _matched(self, row: int, efficiency: float) -> tuple[float, float]:
+    def _matched(self, row: int, k: float, efficiency: float) -> tuple[float, float]:
         # ArviZ asks for the two halves of an evaluation one at a time.
         seen = {self._points.tobytes(): [self._logp, self._log_likelihood[..., row]]}
 
@@ -146,14 +154,17 @@ class Repairer:
         # ArviZ warns of each failure, which the refits then deal with.
         with warnings.catch_warnings(action="ignore"):
             try:
+                original = loo(alone, pointwise=True, reff=efficiency)
+                original.pareto_k[:] = k  # Thinning may have hidden the tail that all draws show.
                 matched = loo_moment_match(
                     alone,
-                    loo(alone, pointwise=True, reff=efficiency),
+                    original,
                     log_prob_upars_fn=lambda points: half(0, points),
                     log_lik_i_upars_fn=lambda points, _: half(1, points),
                     upars=xr.DataArray(self._points, coords, ("chain", "draw", "element")),
                     reff=efficiency,
                     max_iters=10,
+                    k_threshold=_MATCHED_K,
                     pointwise=True,
                 )
             except ValueError:
