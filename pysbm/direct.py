@@ -16,6 +16,8 @@ from pysbm.system import System
 from pysbm.system.expressions import names_in, symbol
 from pysbm.tables import Data
 
+_STARTS = ("given", "steady", "periodic")
+
 
 class Experiment:
     """One system under one set of tables: a run for each site and series in them."""
@@ -48,10 +50,15 @@ class Experiment:
         distinct, order = np.unique(wanted, return_inverse=True)
         if not np.isfinite(distinct).all():
             raise DataError("times holds a missing or infinite value.")
-        if isinstance(initial, str) and initial not in ("steady", "periodic"):
-            raise ModelError(unknown_name("start", initial, ("steady", "periodic")))
-        start = Start(initial) if isinstance(initial, str) else Start()  # type: ignore[arg-type]
-        values = self._values(params, None if isinstance(initial, str) else initial)
+        pools = {"method": initial} if isinstance(initial, str) else dict(initial or {})
+        start = Start(pools.pop("method", "given"))  # type: ignore[arg-type]
+        if start.method not in _STARTS:
+            raise ModelError(unknown_name("start", start.method, _STARTS))
+        values = self._values(params, pools)
+        if start.method != "given":
+            for name, pool in self.simulator.pools.items():
+                if initial_name(name) in values and not pool.is_inert:
+                    raise ModelError(f"{name} cannot be both given and {start.method}.")
         results = self._run(distinct, values, start, instants, totals)
         if np.array_equal(distinct, wanted):
             return results

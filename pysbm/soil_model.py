@@ -108,7 +108,8 @@ class SoilModel(Builder):
         params
             Values that replace the defaults: numbers, or one for each site and series.
         initial
-            Starting pools that replace the model's own, or ``"steady"`` or ``"periodic"``.
+            Starting pools that replace the model's own, or ``"steady"`` or ``"periodic"``;
+            with an inert pool, ``{"method": "steady", "IOM": 2.7}``.
         drivers, events, **tables
             As for ``pysbm.Data``; ``drivers`` may be such an object. Several sites or series
             give the result those dimensions.

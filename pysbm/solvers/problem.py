@@ -106,7 +106,8 @@ class Problem:
                 parts.append(np.concatenate([np.ravel(piece) for piece in pieces]))
             else:
                 parts += pieces if are_vectors else [pt.stack(pieces)]
-        return ops.apply(self, pt.cast(pt.concatenate(parts), "float64"))
+        values = pt.cast(pt.concatenate(parts), "float64")
+        return ops.apply(self, pt.specify_shape(values, head_of(self.schedule)["value_count"]))
 
 
 def run_forward(

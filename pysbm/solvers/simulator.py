@@ -199,12 +199,16 @@ class SystemSimulator:
                 wanted = "one number, or one per layer" if name in layered else "one number"
                 problems.append(f"{name} must be {wanted}, not an array of shape {shape}.")
         unset = [
-            n
-            for n, p in system.pools.items()
-            if p.initial is None and initial_name(n) not in values
+            name
+            for name, pool in self.pools.items()
+            if not pool.has_start and initial_name(name) not in values
+            if start.method == "given" or pool.is_inert
         ]
-        if unset and start.method == "given":
-            problems.append(f'{", ".join(unset)}: no starting value. Give initial=, or "steady".')
+        if unset:
+            advice = 'or "steady"' if start.method == "given" else "since nothing changes it"
+            problems.append(
+                f"{', '.join(unset)}: no starting value. Give one in initial, {advice}."
+            )
         if problems:
             raise ModelError(*problems)
         return values

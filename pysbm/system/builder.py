@@ -304,7 +304,7 @@ class Builder:
     def _claim(self, name: str) -> sympy.Symbol:
         if not isinstance(name, str) or not name.isidentifier() or keyword.iskeyword(name):
             raise ModelError(f"{name!r} cannot be a name: use letters, digits and underscores.")
-        if name == "pi" or name.startswith("initial_") or name == "input_scale":
+        if name in ("pi", "input_scale", "method") or name.startswith("initial_"):
             raise ModelError(f"The name {name!r} is reserved: choose another.")
         if name in self.system.names or name in self.system.observable:
             raise ModelError(f"{self.system.name} already has something named {name!r}.")

@@ -25,7 +25,7 @@ def text(expression: sympy.Basic) -> str:
 def describe(system: System, *, equations: bool = True) -> str:
     pace = "continuous time" if system.step is None else f"fixed step of {system.step:g}"
     column = f", {len(system.thickness)} layers" if system.thickness else ""
-    lines = [f"{system.name} (time in {system.time_unit}s, {pace}{column})"]
+    lines = [f"{system.name} (time unit: {system.time_unit}; {pace}{column})"]
     lines += filter(None, [system.description, system.source and f"Source: {system.source}"])
     sections: dict[str, Sequence[Sequence[object]]] = {
         "Pools": [

@@ -33,6 +33,17 @@ def test_a_pool_that_only_grows_has_no_steady_state():
         decay_model().steady_state({"k": 0}, {"u": 1})
 
 
+def test_an_inert_pool_must_be_given_and_then_keeps_its_size():
+    model, drivers = decay_model(), {"u": 2}
+    model.pool("inert")
+    with pytest.raises(ModelError, match="inert: no starting value"):
+        model.steady_state(drivers=drivers)
+    run = model.simulate([3], initial={"method": "steady", "inert": 7}, drivers=drivers)
+    assert (float(run["C"][0]), float(run["inert"][0])) == pytest.approx((20, 7))
+    with pytest.raises(ModelError, match="both given and steady"):
+        model.simulate([3], initial={"method": "steady", "inert": 7, "C": 1}, drivers=drivers)
+
+
 def test_a_pool_with_no_input_rests_at_zero():
     assert float(decay_model().steady_state(drivers={"u": 0})["C"]) == pytest.approx(0, abs=1e-12)
 

@@ -16,7 +16,6 @@ from pysbm.solvers.steppers.library import Places
 from pysbm.solvers.steppers.python_library import AbstractPythonStepper
 from pysbm.tables.forcing import Floats
 
-_ATOL = 1e-12  # sunode fixes it when the solver is made, before the size of the pools is known
 _TO_SYMPY: dict[str, Callable[..., Any]] = {
     **{name: getattr(operator, name) for name in ("add", "sub", "mul", "neg")},
     **{name: getattr(sympy, name) for name in ("sqrt", "exp", "log", "sin", "cos", "tanh")},
@@ -37,17 +36,25 @@ def require() -> None:
 
 class LibraryStepper(AbstractPythonStepper):
     def __init__(self, record: Any, places: Places) -> None:
-        from sunode.solver import AdjointSolver
-        from sunode.symode import SympyProblem
+        import sunode
 
         super().__init__(record, places)
         self._coefficients = [offset(node) for node in places.coefficients]
         self._wanted = [self._coefficients.index(place) for place in places.differentiated]
         # sunode wants at least one parameter.
         params, states = {"c": (len(self._coefficients) + 1,)}, {"y": (places.size,)}
-        problem = SympyProblem(params, states, self._rates_in_sympy, derivative_params=[("c",)])
-        atol = places.limits.atol or _ATOL
-        self._solver = AdjointSolver(problem, abstol=atol, reltol=self.rtol, checkpoint_n=1000)
+        problem = sunode.symode.SympyProblem(
+            params, states, self._rates_in_sympy, derivative_params=[("c",)]
+        )
+        self._solver = sunode.solver.AdjointSolver(
+            problem, interpolation="hermite", checkpoint_n=1000
+        )
+        # sunode's README sets tolerances and step limits through these, having no other way.
+        self._lib, self._forward_ode = sunode._cvodes.lib, self._solver._ode
+        self._backward_ode = self._forward_ode, self._solver._odeB
+        self._lib.CVodeSetMaxNumSteps(self._forward_ode, places.limits.max_steps)
+        self._lib.CVodeSetMaxNumStepsB(*self._backward_ode, places.limits.max_steps)
+        self._lib.CVodeSetMaxHnilWarns(self._forward_ode, -1)
         self._in_use = threading.RLock()
 
     def _rates_in_sympy(self, time: Any, state: Any, parameters: Any) -> dict[str, Any]:
@@ -69,6 +76,9 @@ class LibraryStepper(AbstractPythonStepper):
     def advance(self, work: Floats, begin: float, end: float, state: Floats) -> Floats:
         reached = np.empty((1, len(state)))
         with self._in_use:
+            self._lib.CVodeSStolerances(
+                self._forward_ode, self.rtol, self.atol(work, begin, end, state)
+            )
             self._solver.set_params_dict({"c": np.append(work[self._coefficients], 0.0)})
             self._solver.solve_forward(begin, np.array([end]), state, reached)
         return reached[0]
@@ -80,6 +90,8 @@ class LibraryStepper(AbstractPythonStepper):
         _, gained, adjoint = self._solver.make_output_buffers(times)
         with self._in_use:
             self.advance(work, begin, end, state)
-            # Its backward tolerances are absolute, so the cotangent goes in at unit size.
+            # The cotangent goes in at unit size, to suit these absolute tolerances.
+            self._lib.CVodeSStolerancesB(*self._backward_ode, self.rtol, self.rtol / 1000)
+            self._lib.CVodeQuadSStolerancesB(*self._backward_ode, self.rtol, self.rtol)
             self._solver.solve_backward(end, begin, times, [cotangent / scale], gained, adjoint)
         return -scale * adjoint, scale * gained[self._wanted]
