@@ -9,9 +9,10 @@ import numpy as np
 import sympy
 
 from pysbm.errors import ModelError, SolverError
+from pysbm.solvers.assembly import choose_method
 from pysbm.solvers.compiler.native import widest_lanes
 from pysbm.solvers.failures import Failures
-from pysbm.solvers.program import Plan, program_for
+from pysbm.solvers.program import program_for
 from pysbm.solvers.request import Input, Request
 from pysbm.solvers.runs import Run, Varying
 from pysbm.solvers.schedule import Integers, build_schedule, head_of
@@ -62,7 +63,9 @@ class Problem:
             advances=any(run.times[-1] > run.forcing.times[0] for run in runs if len(run.times)),
         )
         self._pieces, lookup, count = _lay_out(varying, unknowns, periods)
-        self.schedule = build_schedule(self.request, Plan(self.request).method, runs, lookup, count)
+        self.schedule = build_schedule(
+            self.request, choose_method(self.request), runs, lookup, count
+        )
         self.size, self._points = (
             int(head_of(self.schedule)[n]) for n in ("result_size", "points")
         )

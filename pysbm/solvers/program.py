@@ -4,35 +4,23 @@ import ctypes
 import threading
 from collections.abc import Callable
 from functools import cache
-from importlib import import_module
 from typing import Any
 
 import llvmlite.binding as llvm
 import numba
 import numpy as np
 
-from pysbm.errors import ModelError, SolverError
+from pysbm.errors import SolverError
 from pysbm.solvers import equilibrium, layout, time_loop
+from pysbm.solvers.assembly import assemble, choose_method, library_module
 from pysbm.solvers.compiler import native
 from pysbm.solvers.compiler.emit import emit
-from pysbm.solvers.compiler.graph import Node, Pace
-from pysbm.solvers.compiler.kernels import Kernel, hoist, offset
-from pysbm.solvers.layout import ENTER, JUMP, OBSERVE, PARAMETERS, RATES, START
+from pysbm.solvers.compiler.graph import Node
+from pysbm.solvers.compiler.kernels import Kernel, offset
+from pysbm.solvers.layout import OBSERVE, RATES
 from pysbm.solvers.lowering import Equations
 from pysbm.solvers.request import INPUT_SCALE_NAME, Request, initial_name
-from pysbm.solvers.settings import LIBRARY_METHODS
-from pysbm.solvers.steppers import exponential, fixed_step, library, rosenbrock, switching
-from pysbm.solvers.steppers.base import Stepper
-
-# Above this many pools and totals, powers of a matrix cost more than Rosenbrock steps.
-_MOST_EXPONENTIAL_STATES = 12
-_STEPPERS: dict[str, Callable[[Equations], Stepper]] = {
-    "exponential": exponential.stepper,
-    "rosenbrock": rosenbrock.stepper,
-    "switching": switching.stepper,
-    "map": fixed_step.stepper,
-    **dict.fromkeys(LIBRARY_METHODS, library.stepper),
-}
+from pysbm.solvers.steppers import library
 
 # Compiled graphs find their program here by its key, so they hold no address and can be cached.
 REGISTRY_SYMBOL = "pysbm_programs"
@@ -46,70 +34,17 @@ _ENTRY = ctypes.CFUNCTYPE(
 )
 
 
-def choose_method(equations: Equations) -> str:
-    """The method asked for, if the system allows it; for "auto", the best for its structure."""
-    system, method = equations.system, equations.request.solver.method
-    if system.step is not None:
-        if method not in ("auto", "map"):
-            raise ModelError(
-                f'{system.name} is a fixed step, so its solver is "map", not "{method}".'
-            )
-        return "map"
-    if method == "map":
-        raise ModelError(f'The solver "map" needs a fixed step, and {system.name} has none.')
-    if method not in ("auto", "exponential"):
-        return method
-    is_layered = any(place.layers for place in equations.state)
-    is_exact = not is_layered and equations.is_linear
-    if method == "exponential" and not is_exact:
-        raise ModelError(
-            'The solver "exponential" needs fluxes and totals that are linear in the pools, '
-            f'stepwise drivers, no layers and no explicit time. Use "rosenbrock" for {system.name}.'
-        )
-    is_small = len(equations.state) <= _MOST_EXPONENTIAL_STATES
-    if is_exact and (is_small or method != "auto"):
-        return "exponential"
-    return "rosenbrock" if is_layered else "switching"
-
-
 @cache
 def _entry_point(function: Callable[..., int]) -> Any:
     return numba.cfunc(layout.ENTRY, **layout.COMPILED)(function)
-
-
-class Plan:
-    """A request's kernels as graphs, and where their numbers lie. Nothing is compiled yet."""
-
-    def __init__(self, request: Request) -> None:
-        self.request, self.equations = request, Equations(request)
-        self.method = choose_method(self.equations)
-        if self.method in LIBRARY_METHODS:
-            self.library().require()
-
-    def library(self) -> Any:
-        return import_module(f"pysbm.solvers.steppers.{self.method}")
-
-    def kernels(self) -> dict[int, Kernel]:
-        equations, memory = self.equations, self.equations.memory
-        kernels = {START: equations.start_kernel(), OBSERVE: equations.observe_kernel()}
-        if self.request.events:
-            kernels[JUMP] = equations.jump_kernel()
-        if self.request.advances:
-            stepper = _STEPPERS[self.method](equations)
-            kernels |= stepper.kernels
-            if stepper.hoists_drivers:
-                kernels[ENTER], rest = hoist(stepper.kernels.values(), Pace.DRIVERS, memory)
-                kernels |= zip(stepper.kernels, rest, strict=True)
-        lifted, rest = hoist(kernels.values(), Pace.PARAMETERS, memory)
-        return {PARAMETERS: lifted, **dict(zip(kernels, rest, strict=True))}
 
 
 class Program:
     """Machine code for one request. It lives as long as the process."""
 
     def __init__(self, request: Request) -> None:
-        plan = Plan(request)
-        self.request, equations, kernels = request, plan.equations, plan.kernels()
+        self.request, equations = request, Equations(request)
+        kernels = assemble(equations)
         self.record = np.zeros((), dtype=layout.PROGRAM)
         self.address = self.record.ctypes.data
         self._load(kernels, equations, needs_reverse=request.is_differentiated)
@@ -140,7 +75,7 @@ class Program:
         }.items():
             self.record[name] = value
         if RATES in kernels:
-            self._stepper = plan.library().LibraryStepper(
+            self._stepper = library_module(choose_method(request)).LibraryStepper(
                 self.record, library.Places(equations, kernels)
             )
 

@@ -1,0 +1,76 @@
+"""Choosing a request's method, and gathering its kernels. Nothing is compiled here."""
+
+from collections.abc import Callable
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+from pysbm.errors import ModelError
+from pysbm.solvers.compiler.graph import Pace
+from pysbm.solvers.compiler.kernels import Kernel, hoist
+from pysbm.solvers.layout import ENTER, JUMP, OBSERVE, PARAMETERS, START
+from pysbm.solvers.lowering import Equations
+from pysbm.solvers.request import Request
+from pysbm.solvers.settings import LIBRARY_METHODS
+from pysbm.solvers.steppers import exponential, fixed_step, library, rosenbrock, switching
+from pysbm.solvers.steppers.base import Stepper
+
+# Above this many pools and totals, powers of a matrix cost more than Rosenbrock steps.
+_MOST_EXPONENTIAL_STATES = 12
+_STEPPERS: dict[str, Callable[[Equations], Stepper]] = {
+    "exponential": exponential.stepper,
+    "rosenbrock": rosenbrock.stepper,
+    "switching": switching.stepper,
+    "map": fixed_step.stepper,
+    **dict.fromkeys(LIBRARY_METHODS, library.stepper),
+}
+
+
+@cache
+def choose_method(request: Request) -> str:
+    """The method asked for, if the system allows it; for "auto", the best for its structure."""
+    system, method = request.system, request.solver.method
+    if system.step is not None:
+        if method not in ("auto", "map"):
+            raise ModelError(
+                f'{system.name} is a fixed step, so its solver is "map", not "{method}".'
+            )
+        return "map"
+    if method == "map":
+        raise ModelError(f'The solver "map" needs a fixed step, and {system.name} has none.')
+    if method in LIBRARY_METHODS:
+        library_module(method).require()
+    if method not in ("auto", "exponential"):
+        return method
+    equations = Equations(request)
+    is_layered = any(place.layers for place in equations.state)
+    is_exact = not is_layered and equations.is_linear
+    if method == "exponential" and not is_exact:
+        raise ModelError(
+            'The solver "exponential" needs fluxes and totals that are linear in the pools, '
+            f'stepwise drivers, no layers and no explicit time. Use "rosenbrock" for {system.name}.'
+        )
+    is_small = len(equations.state) <= _MOST_EXPONENTIAL_STATES
+    if is_exact and (is_small or method != "auto"):
+        return "exponential"
+    return "rosenbrock" if is_layered else "switching"
+
+
+def library_module(method: str) -> Any:
+    return import_module(f"pysbm.solvers.steppers.{method}")
+
+
+def assemble(equations: Equations) -> dict[int, Kernel]:
+    """All kernels by kind, with what changes slowly lifted out of them."""
+    request, memory = equations.request, equations.memory
+    kernels = {START: equations.start_kernel(), OBSERVE: equations.observe_kernel()}
+    if request.events:
+        kernels[JUMP] = equations.jump_kernel()
+    if request.advances:
+        stepper = _STEPPERS[choose_method(request)](equations)
+        kernels |= stepper.kernels
+        if stepper.hoists_drivers:
+            kernels[ENTER], rest = hoist(stepper.kernels.values(), Pace.DRIVERS, memory)
+            kernels |= zip(stepper.kernels, rest, strict=True)
+    lifted, rest = hoist(kernels.values(), Pace.PARAMETERS, memory)
+    return {PARAMETERS: lifted, **dict(zip(kernels, rest, strict=True))}
