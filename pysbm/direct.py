@@ -1,5 +1,6 @@
 """Running a model straight from tables, with no observations, for ``simulate`` and ``solve``."""
 
+import inspect
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,15 +9,16 @@ import pandas as pd
 import sympy
 import xarray as xr
 
-from pysbm.errors import DataError, ModelError, unknown_name
+from pysbm.errors import DataError, ModelError, check_keys, unknown_name
 from pysbm.solvers import Run, Solver, Start, SystemSimulator, Varying
 from pysbm.solvers.problem import is_tensor
-from pysbm.solvers.request import initial_name
+from pysbm.solvers.request import STOCK_NAME, initial_name
 from pysbm.system import System
 from pysbm.system.expressions import names_in, symbol
 from pysbm.tables import Data
 
 _STARTS = ("given", "steady", "periodic")
+_FOUND_INPUTS = ("initial_input", "input_scale")
 
 
 class Experiment:
@@ -24,6 +26,7 @@ class Experiment:
 
     def __init__(self, system: System, solver: Solver, tables: Mapping[str, Any]) -> None:
         self.system, self.simulator = system, SystemSimulator(system, solver)
+        check_keys("keyword", tables, inspect.signature(Data).parameters)
         given = {name: table for name, table in tables.items() if table is not None}
         data = given.pop("drivers") if isinstance(given.get("drivers"), Data) else None
         self.data = Data(**given) if data is None else data.replace(**given) if given else data
@@ -50,11 +53,7 @@ class Experiment:
         distinct, order = np.unique(wanted, return_inverse=True)
         if not np.isfinite(distinct).all():
             raise DataError("times holds a missing or infinite value.")
-        pools = {"method": initial} if isinstance(initial, str) else dict(initial or {})
-        start = Start(pools.pop("method", "given"))  # type: ignore[arg-type]
-        if start.method not in _STARTS:
-            raise ModelError(unknown_name("start", start.method, _STARTS))
-        values = self._values(params, pools)
+        start, values = self._start(params, initial, "given")
         if start.method != "given":
             for name, pool in self.simulator.pools.items():
                 if initial_name(name) in values and not pool.is_inert:
@@ -68,7 +67,10 @@ class Experiment:
     def at_rest(
         self, params: Mapping[str, Any] | None, initial: Mapping[str, Any] | None
     ) -> dict[str, Any]:
-        return self._run(None, self._values(params, initial), Start("steady"))
+        start, values = self._start(params, initial, "steady")
+        if start.method != "steady":
+            raise ModelError(f"A steady state cannot be {start.method}: use simulate.")
+        return self._run(None, values, start)
 
     def shaped(self, results: Mapping[str, Any]) -> dict[str, Any]:
         """Give several runs their own first axis."""
@@ -98,6 +100,20 @@ class Experiment:
         if any(result.ndim > 1 for result in results.values()):
             coordinates["layer"] = np.arange(1, len(self.system.thickness) + 1)
         return xr.Dataset(variables, coordinates, {"model": self.system.name})
+
+    def _start(
+        self, params: Mapping[str, Any] | None, initial: Mapping[str, Any] | str | None, method: Any
+    ) -> tuple[Start, dict[str, Any]]:
+        """How the run starts, and all values for it."""
+        pools = {"method": initial} if isinstance(initial, str) else dict(initial or {})
+        stock = {} if "stock" in self.system.pools else pools.pop("stock", {})
+        method = pools.pop("method", "steady" if stock else method)
+        if method not in _STARTS:
+            raise ModelError(unknown_name("start", method, _STARTS))
+        if not isinstance(stock, Mapping) or len(stock) > (method != "given"):
+            raise ModelError('A steady or periodic start takes one stock, as in {"soc": 36}.')
+        start = Start(method, stock=next(iter(stock), None), scale_run=not self.data.has_spinup)
+        return start, self._values(params, pools, {STOCK_NAME: size for size in stock.values()})
 
     def _clock(self) -> Any:
         return self.data.clock(self.system.time_unit, calendar=self.system.step is not None)
@@ -134,12 +150,14 @@ class Experiment:
         results = self.simulator.run(
             runs, values, instants=instants, totals=totals or {}, start=start
         )
-        return {**results.instants, **results.totals}
+        run_of = np.repeat(np.arange(len(runs)), len(runs[0].times))
+        inputs = {n: results.start[n][run_of] for n in _FOUND_INPUTS if n in results.start}
+        return {**results.instants, **results.totals, **inputs}
 
     def _values(
-        self, params: Mapping[str, Any] | None, initial: Mapping[str, Any] | None
+        self, params: Mapping[str, Any] | None, initial: Mapping[str, Any], others: dict[str, Any]
     ) -> dict[str, Any]:
-        system, values, problems = self.system, {}, []
+        system, values, problems = self.system, others, []
         for name in system.parameters.keys() & set(self.data.sites.columns):
             values[name] = self.data.sites[name].loc[[site for site, _ in self.keys]].to_numpy()
         for kind, given, known in (

@@ -28,6 +28,13 @@ def test_plant_carbon_is_shared_in_parallel_and_enters_first_in_series():
     assert (float(rest["x1"]), float(rest["x2"])) == pytest.approx((5.4, 15))
 
 
+def test_a_measured_stock_gives_the_input_that_sustains_it():
+    params, stock = {"k1": 0.5, "k2": 0.02, "a21": 0.2, "u1": 1}, {"stock": {"soc": 36}}
+    for run in (series.steady_state(params, initial=stock), series.simulate([9], params, stock)):
+        found = [run[name].item() for name in ("initial_input", "x1", "x2")]
+        assert found == pytest.approx([3, 6, 30])
+
+
 def test_it_matches_soilr(shared):
     folder = shared / "reference" / "classic-models"
     case = pd.read_csv(folder / "linear3_cases.csv", index_col="case").loc["series"]

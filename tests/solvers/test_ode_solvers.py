@@ -178,6 +178,7 @@ def test_a_step_cap_ends_a_solve():
         ({"drivers": None}, DataError, "'u'"),
         ({"drivers": {"time": [0, 1], "u": [1, 1]}}, DataError, "end"),
         ({"times": [-1]}, ModelError, "wanted from -1"),
+        ({"driver": {"u": 1}}, ModelError, "Did you mean 'drivers'"),
         ({"solver": "rk4"}, ModelError, "Choose from"),
         ({"solver": "map"}, ModelError, "fixed step"),
     ],
