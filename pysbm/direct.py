@@ -113,7 +113,9 @@ class Experiment:
         if not isinstance(stock, Mapping) or len(stock) > (method != "given"):
             raise ModelError('A steady or periodic start takes one stock, as in {"soc": 36}.')
         start = Start(method, stock=next(iter(stock), None), scale_run=not self.data.has_spinup)
-        return start, self._values(params, pools, {STOCK_NAME: size for size in stock.values()})
+        return start, self._values(
+            params, pools, dict(zip([STOCK_NAME], stock.values(), strict=False))
+        )
 
     def _clock(self) -> Any:
         return self.data.clock(self.system.time_unit, calendar=self.system.step is not None)
