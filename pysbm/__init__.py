@@ -1,50 +1,41 @@
 """Bayesian calibration and comparison of soil biogeochemical models."""
 
-from importlib import import_module
-from typing import Any
+import lazy_loader
 
 __version__ = "0.1.0"
 
 # Resolved on first use, so that ``import pysbm`` and ``pysbm --help`` do not import PyMC.
-_HOMES = {
-    "Data": "tables",
-    "Prior": "system",
-    "PysbmError": "errors",
-    "SoilModel": "soil_model",
-    "Solver": "solvers",
-    "Stream": "tables",
-    "compare": "comparison",
-    "diagnose": "diagnostics",
-    "fit": "calibration",
-    "fitted": "calibration",
-    "load": "calibration",
-    "predict": "calibration",
-    "prior_predictive": "calibration",
-    "save": "calibration",
-    "scenario_effect": "calibration",
-}
-_SUBMODULES = (
-    "calibration",
-    "comparison",
-    "datasets",
-    "diagnostics",
-    "errors",
-    "models",
-    "plots",
-    "solvers",
-    "system",
-    "tables",
+__getattr__, __dir__, __all__ = lazy_loader.attach(
+    __name__,
+    submodules=[
+        "calibration",
+        "comparison",
+        "datasets",
+        "diagnostics",
+        "errors",
+        "models",
+        "plots",
+        "solvers",
+        "study",
+        "system",
+        "tables",
+    ],
+    submod_attrs={
+        "calibration": [
+            "fit",
+            "fitted",
+            "load",
+            "predict",
+            "prior_predictive",
+            "save",
+            "scenario_effect",
+        ],
+        "comparison": ["compare"],
+        "diagnostics": ["diagnose"],
+        "errors": ["PysbmError"],
+        "soil_model": ["SoilModel"],
+        "solvers": ["Solver"],
+        "system": ["Prior"],
+        "tables": ["Data", "Stream"],
+    },
 )
-__all__ = [*_HOMES, *_SUBMODULES]
-
-
-def __getattr__(name: str) -> Any:
-    if name in _SUBMODULES:
-        return import_module(f"pysbm.{name}")
-    if name in _HOMES:
-        return getattr(import_module(f"pysbm.{_HOMES[name]}"), name)
-    raise AttributeError(f"module 'pysbm' has no attribute {name!r}")
-
-
-def __dir__() -> list[str]:
-    return list(__all__)

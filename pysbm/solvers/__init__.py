@@ -1,31 +1,14 @@
 """From a symbolic system to numbers and their gradients."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+import lazy_loader
 
-from pysbm.solvers.runs import Results, Run, Start, Varying
-from pysbm.solvers.settings import METHODS, Solver
-
-if TYPE_CHECKING:
-    from pysbm.solvers.failures import Failures, watch_failures
-    from pysbm.solvers.simulator import SystemSimulator
-
-# These bring in Numba, which defining or printing a model does not need.
-_HOMES = {"Failures": "failures", "watch_failures": "failures", "SystemSimulator": "simulator"}
-__all__ = [
-    "METHODS",
-    "Failures",
-    "Results",
-    "Run",
-    "Solver",
-    "Start",
-    "SystemSimulator",
-    "Varying",
-    "watch_failures",
-]
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+# Resolved on first use, so that defining or printing a model does not import Numba.
+__getattr__, __dir__, __all__ = lazy_loader.attach(
+    __name__,
+    submod_attrs={
+        "failures": ["Failures", "watch_failures"],
+        "runs": ["Results", "Run", "Start", "Varying"],
+        "settings": ["METHODS", "Solver"],
+        "simulator": ["SystemSimulator"],
+    },
+)

@@ -1,22 +1,14 @@
 """A study file in, a results folder out."""
 
-from importlib import import_module
-from typing import Any
+import lazy_loader
 
 # Resolved on first use, so that copying a bundled study does not import PyMC.
-_HOMES = {
-    "Results": "running",
-    "Study": "reading",
-    "bundled": "locations",
-    "new": "locations",
-    "predict": "predicting",
-    "read": "reading",
-    "run": "running",
-}
-__all__ = list(_HOMES)
-
-
-def __getattr__(name: str) -> Any:
-    if name in _HOMES:
-        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+__getattr__, __dir__, __all__ = lazy_loader.attach(
+    __name__,
+    submod_attrs={
+        "locations": ["bundled", "new"],
+        "predicting": ["predict"],
+        "reading": ["Study", "read"],
+        "running": ["Results", "run"],
+    },
+)
