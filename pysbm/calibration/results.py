@@ -11,8 +11,9 @@ from pytensor.graph.traversal import ancestors
 
 from pysbm.calibration.draws import evaluate_draws, flat_draws
 from pysbm.calibration.factory import EXPECTED, OBSERVATION, OBSERVED, UNCONSTRAINED, joined
+from pysbm.calibration.hand_built import fitted_by_hand
 from pysbm.calibration.plan import Plan
-from pysbm.calibration.recipe import required_recipe
+from pysbm.calibration.recipe import recipe_of, required_recipe
 from pysbm.errors import FitError, unknown_name
 from pysbm.tables.forcing import Floats
 
@@ -116,7 +117,10 @@ def fitted(fit: xr.DataTree, probability: float = 0.9) -> pd.DataFrame:
         value; ``lower`` and ``upper``, which hold a new measurement with this probability; and
         ``expected_lower`` and ``expected_upper``, which leave out the error of measuring it.
     """
-    rows, tails = required_recipe(fit).observations, tail_probabilities(probability)
+    recipe, tails = recipe_of(fit), tail_probabilities(probability)
+    if recipe is None:
+        return fitted_by_hand(fit, tails)
+    rows = recipe.observations
     group = "posterior" if "posterior" in fit.children else "prior"
     expected = flat_draws(fit[group].to_dataset().sel({OBSERVATION: rows.index}), EXPECTED)
     replicated = fit[f"{group}_predictive"].to_dataset().sel({OBSERVATION: rows.index})

@@ -265,3 +265,14 @@ def test_a_bad_setting_is_named(setting):
 def test_a_result_too_large_to_hold_is_refused_before_sampling():
     with pytest.raises(FitError, match="the limit is"):
         fit(normal_mean(), draws=10**7, chains=1000)
+
+
+def test_fitted_values_follow_the_conjugate_posterior(first):
+    variance = 1 / (len(Y) + 1 / 4)
+    mean, table = variance * Y.sum(), pysbm.fitted(first)
+    assert table["value"].tolist() == Y.tolist()
+    np.testing.assert_allclose(table["mean"], mean, atol=0.04)
+    for column, sd in {"expected_upper": variance**0.5, "upper": (1 + variance) ** 0.5}.items():
+        np.testing.assert_allclose(table[column], stats.norm.ppf(0.95, mean, sd), atol=0.12)
+    with pytest.raises(FitError, match="adopt"):
+        pysbm.fitted(first.drop_nodes("posterior_predictive"))
