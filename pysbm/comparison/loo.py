@@ -89,11 +89,12 @@ def score(
     model
         The model that was sampled. Repairs need it for a fit that carries no recipe.
     max_matches, max_refits
-        The most observations to repair in each way, worst first. By default 100 and 20, or
-        whatever the kept score was made with.
+        The most observations to repair in each way, worst first. By default whatever the kept
+        score was made with, or else 100 and 20, and fewer where repairs would outlast the fit.
     """
     require_fit(fit)
-    for name, limit in {"max_matches": max_matches, "max_refits": max_refits}.items():
+    given = {"max_matches": max_matches, "max_refits": max_refits}
+    for name, limit in given.items():
         if limit is not None and (not isinstance(limit, Integral) or limit < 0):
             raise FitError(f"{name} must be a whole number, 0 or more, not {limit!r}.")
     fit = scorable(fit, model)
@@ -108,10 +109,8 @@ def score(
     digest.update(repr(labels.tolist()).encode())
 
     kept = fit["loo"].attrs if "loo" in fit.children else {}
-    limits = {
-        "max_matches": kept.get("max_matches", 100) if max_matches is None else max_matches,
-        "max_refits": kept.get("max_refits", 20) if max_refits is None else max_refits,
-    }
+    limits = {name: limit for name, limit in given.items() if limit is not None}
+    limits = {name: kept[name] for name in given if name in kept} | limits
     made_with = {"digest": digest.hexdigest(), **limits}
     if made_with.items() <= kept.items() and kept["had_model"] >= can_repair:
         result = Score(fit["loo"].to_dataset().to_dataframe().set_axis(labels), method, good_k)
@@ -122,8 +121,8 @@ def score(
             from pysbm.comparison.repair import Repairer
 
             repairer = Repairer(fit, model or calibration.recipe_of(fit).build(), seed)
-            repairer.match_moments(result, efficiency, limits["max_matches"])
-            repairer.refit(result, limits["max_refits"])
+            repairer.match_moments(result, efficiency, limits.get("max_matches"))
+            repairer.refit(result, limits.get("max_refits"))
         attrs = {**made_with, "had_model": int(can_repair)}
         fit["loo"] = xr.Dataset.from_dataframe(result.pointwise.copy()).assign_attrs(attrs)
     if result.unreliable:
@@ -185,7 +184,10 @@ def _importance_sampled(values: Floats, efficiency: float) -> pd.DataFrame:
 
 def _unreliable_message(result: Score, can_repair: bool) -> str:
     if can_repair:
-        advice = "Raise max_matches or max_refits in pysbm.comparison.score, or check them."
+        advice = (
+            f"Another {result.repaired:,} were repaired. To repair more, which can take far longer"
+            " than the fit, give max_matches and max_refits."
+        )
     elif result.method == SEQUENTIAL:
         advice = "Scores under autocorrelated errors that are not normal cannot be repaired."
     else:

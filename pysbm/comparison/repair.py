@@ -2,6 +2,7 @@
 
 import json
 import warnings
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -36,6 +37,11 @@ _MATCHED_K = 0.5
 _MAX_REFIT_RHAT = 1.05
 # Every step of a repair solves the model once for each draw, so longer fits are thinned.
 _ENOUGH_DRAWS = 2000
+_MOST_MATCHES, _MOST_REFITS = 100, 20
+# By default each kind of repair stops once it has solved the model as often as the sampler did, or
+# for this many unknowns and observations in all if that is more. Counted, not timed, so that the
+# same fit always gives the same score.
+_AFFORDABLE_VALUES = 100_000_000
 # A refit starts inside the posterior and has one number to find, so it can be short.
 _SHORT: dict[str, Any] = {"chains": 2, "tune": 300, "draws": 500, "thin": 1}
 
@@ -55,6 +61,11 @@ class Repairer:
         self._points = flat.reshape(*self._log_likelihood.shape[:2], -1)[:, :: self._thin]
         self._log_likelihood = self._log_likelihood[:, :: self._thin]
 
+        stats = fit["sample_stats"].dataset if "sample_stats" in fit.children else {}
+        size = flat.shape[1] + self._log_likelihood.shape[-1]
+        self._allowance = max(np.sum(stats.get("n_steps", 0)).item(), _AFFORDABLE_VALUES // size)
+        self._solves = 0
+
         self._left_out = pytensor.shared(np.array(0), name="left_out")
         if self._recipe is None:
             terms = model.logp([model[name] for name in scored_names(fit)], sum=False)
@@ -65,29 +76,40 @@ class Repairer:
         self._function = compile_draws([model.logp(), self._term], model.value_vars)
         self._require_same_model()
 
-    def match_moments(self, score: "Score", efficiency: float, limit: int) -> None:
+    def match_moments(self, score: "Score", efficiency: float, limit: int | None) -> None:
         """Move the draws towards each leave-one-out posterior, and weight them again."""
         if self._model.discrete_value_vars:
             return
-        for row in _worst(score, limit):
+        for row in self._worst(score, limit, _MOST_MATCHES):
             k = score.pointwise["pareto_k"].iloc[row]
             elpd, k = self._matched(row, k, min(efficiency * self._thin, 1.0))
             if k <= min(score.good_k, _MATCHED_K) and np.isfinite(elpd):
                 _record(score, row, elpd, k, "moment matching")
 
-    def refit(self, score: "Score", limit: int) -> None:
+    def refit(self, score: "Score", limit: int | None) -> None:
         """Sample each leave-one-out posterior, with the code that is compiled already."""
         if self._model.discrete_value_vars:
             return
         frame = _frame_of(self._points)
         cores = min(available_cores(), self._settings.chains)
-        for row in _worst(score, limit):
+        for row in self._worst(score, limit, _MOST_REFITS):
             settings = replace(self._settings, seed=self._seed + int(row))
             density = self._density_without(row, str(score.pointwise.index[row]))
-            points = run_nuts(density, settings, frame, cores=cores).points
+            run = run_nuts(density, settings, frame, cores=cores)
+            self._solves += run.stats["n_steps"].sum().item()
+            points = run.points
             logp, term = self._evaluate(points, row)
             if not array_stats.rhat(term) > _MAX_REFIT_RHAT:
                 _record(score, row, self._bridged(row, points, logp, term), 0.0, "refit")
+
+    def _worst(self, score: "Score", limit: int | None, default: int) -> Iterator[int]:
+        """Yield unreliable rows, worst first: ``limit`` of them, or as many as are affordable."""
+        k, begun = score.pointwise["pareto_k"].to_numpy(), self._solves
+        count = min(default if limit is None else limit, score.unreliable)
+        for row in np.argsort(-k, kind="stable")[:count].tolist():
+            if limit is None and self._solves - begun >= self._allowance:
+                return
+            yield row
 
     def _bridged(self, row: int, points: Floats, logp: Floats, term: Floats) -> float:
         """Return an observation's elpd, given draws from the posterior without it.
@@ -124,6 +146,7 @@ class Repairer:
     def _evaluate(self, points: Floats, row: int) -> list[Floats]:
         """Return the log density and one observation's log-likelihood, by chain and draw."""
         self._left_out.set_value(np.array(row))
+        self._solves += points.shape[0] * points.shape[1]
         with np.errstate(all="ignore"):
             results = self._function(*split(points.reshape(-1, points.shape[-1]), self._shapes))
         return [np.where(np.isnan(x), -np.inf, x).reshape(points.shape[:2]) for x in results]
@@ -187,11 +210,6 @@ def _bridge(unseen: Floats, seen: Floats) -> tuple[float, float]:
     )
     both = np.concatenate([unseen.ravel(), seen.ravel()]) - estimate
     return (expit(both) * expit(-both)).sum(), estimate - np.log(unseen.size / seen.size)
-
-
-def _worst(score: "Score", limit: int) -> list[int]:
-    k = score.pointwise["pareto_k"].to_numpy()
-    return np.argsort(-k, kind="stable")[: min(limit, score.unreliable)].tolist()
 
 
 def _record(score: "Score", row: int, elpd: float, k: float, how: str) -> None:

@@ -14,6 +14,7 @@ def verdict(table: pd.DataFrame) -> str:
 
     A model is called better only if it leads by 4 or more and by more than two standard errors,
     both fits are sound, and neither is scored by leaving out single, autocorrelated observations.
+    That a fit has not converged is said first.
     """
     if table["elpd_diff"].isna().any():
         return (
@@ -22,7 +23,11 @@ def verdict(table: pd.DataFrame) -> str:
         )
     table = table.sort_values("elpd", ascending=False, kind="stable")
     best, *others = (row for _, row in table.iterrows())
-    sentences = [_against(best, other) for other in others] or [
+    sentences = [
+        f"The fit of {name} has not converged, so its score may be wrong."
+        for name in table.index[~table["converged"]]
+    ]
+    sentences += [_against(best, other) for other in others] or [
         f"{best.name} is the only model, so there is nothing to rank."
         f" Its score (elpd) is {best['elpd']:.1f} ± {best['se']:.1f}."
     ]
@@ -37,12 +42,10 @@ def verdict(table: pd.DataFrame) -> str:
             f"With only {best['observations']} observations, the standard errors may be too small."
         )
     for name, row in table.iterrows():
-        if not row["converged"]:
-            sentences.append(f"The fit of {name} has not converged, so its score may be wrong.")
         if row["unreliable"]:
             sentences.append(
                 f"The score of {name} is unreliable at {row['unreliable']} of its"
-                f" {row['observations']} observations."
+                f" {row['observations']} observations, which were left unrepaired."
             )
     return " ".join(sentences)
 
@@ -50,14 +53,14 @@ def verdict(table: pd.DataFrame) -> str:
 def _against(best: pd.Series, other: pd.Series) -> str:
     lead, error = abs(other["elpd_diff"]), other["dse"]
     margin = f"{lead:.1f} ± {error:.1f} in elpd"
+    if any(not x["converged"] for x in (best, other)):
+        return f"{best.name} and {other.name} cannot be ranked yet."
     if lead < _SMALL_DIFFERENCE or lead <= 2 * error:
         return (
             f"The data do not tell {best.name} and {other.name} apart: {best.name} leads by"
             f" {margin}, too little to rely on."
         )
-    if any(
-        not x["converged"] or x["unreliable"] or x["method"] == CONDITIONAL for x in (best, other)
-    ):
+    if any(x["unreliable"] or x["method"] == CONDITIONAL for x in (best, other)):
         return (
             f"{best.name} leads {other.name} by {margin}, but that does not settle which is better."
         )

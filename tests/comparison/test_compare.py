@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 import pysbm
-from pysbm.comparison import compare, score, verdict
+from pysbm.comparison import compare, repair, score, verdict
 from pysbm.diagnostics import FitWarning
 from pysbm.errors import FitError
 
@@ -145,7 +145,8 @@ def test_a_small_lead_or_an_unsound_fit_is_no_ranking():
     stuck = exact_fit()
     stuck["posterior"]["slope"][0] += 5
     words = verdict(compare({"line": stuck, "flat": exact_fit(0.01)}))
-    assert "line has not converged" in words
+    assert words.startswith("The fit of line has not converged")
+    assert "do not tell" not in verdict(compare({"line": stuck, "same": exact_fit()}))
     assert "predicts better" not in words
 
 
@@ -168,6 +169,13 @@ class TestAnInfluentialObservation:
         with pm.Model(coords={"jar": LABELS}) as model:
             pm.Normal("y", pm.Normal("slope", 0, 3) * self.x, 1, observed=y, dims="jar")
         return model
+
+    def test_repairs_stop_when_they_have_cost_too_much_unless_asked_for(self, monkeypatch):
+        monkeypatch.setattr(repair, "_AFFORDABLE_VALUES", 0)
+        fit = exact_fit(x=self.x, y=self.y)
+        with pytest.warns(FitWarning, match="1 of 40 .* give max_matches"):
+            assert score(fit, self.model(self.y)).repaired == 0
+        assert score(fit, self.model(self.y), max_matches=1).unreliable == 0
 
     def test_is_flagged_without_the_model(self):
         with pytest.warns(FitWarning, match="'jar 39'. Pass the model"):
