@@ -9,8 +9,9 @@ from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
+from pysbm import calibration
 from pysbm.errors import FitError, unknown_name
-from pysbm.plots.style import GREY, PALE, axes, colour, finish, literal, write
+from pysbm.plots.style import GREY, PALE, axes, colour, finish, literal, typeset, with_unit, write
 
 ROW_HEIGHT = 0.56
 _RANK_BINS = 12
@@ -31,8 +32,10 @@ def prior_posterior(
     """
     names = _scalars(fit, names)
     ax = _rows(ax, names)
-    shapes, colours, priors = [], [], []
+    shapes, colours, priors, units = [], [], [], _units(fit)
     for row, name in enumerate(names):
+        if unit := typeset(units.get(name)):
+            write(ax, -0.03, row + 0.05, unit, color=GREY, size=8, ha="right")
         posterior = fit["posterior"][name].to_numpy().ravel()
         low, high = np.quantile(posterior, [0.001, 0.999])
         high += (high == low) * (1 + abs(low)) * 1e-6
@@ -89,7 +92,7 @@ def varying(fit: xr.DataTree, name: str, *, ax: Axes | None = None) -> Axes:
     labelled = len(dimensions) == 1 and len(median) <= _MOST_LABELS
     order = np.arange(len(median)) if labelled or dimensions == ["year"] else np.argsort(median)
     x = np.arange(len(order))
-    ax = axes(ax)
+    ax, quantity = axes(ax), with_unit(name, _units(fit).get(name))
     many = len(x) > 200
     ax.vlines(x, lower[order], upper[order], color=colour(0), alpha=0.4, rasterized=many)
     ax.plot(x, median[order], "o", ms=1 if many else 4, color=colour(0), rasterized=many)
@@ -97,8 +100,20 @@ def varying(fit: xr.DataTree, name: str, *, ax: Axes | None = None) -> Axes:
         step = -(-len(x) // _MOST_LABELS)
         labels = [literal(label, 9) for label in draws[dimensions[0]].to_numpy()]
         ax.set_xticks(x[::step], labels[::step], rotation=35, ha="right", rotation_mode="anchor")
-        return finish(ax, y=name, title=f"{name} by {dimensions[0]}")
-    return finish(ax, f"{' and '.join(dimensions)}, in order of the median", name, name)
+        return finish(ax, y=quantity, title=f"{name} by {dimensions[0]}")
+    return finish(ax, f"{' and '.join(dimensions)}, in order of the median", quantity, name)
+
+
+def _units(fit: xr.DataTree) -> dict[str, str | None]:
+    """Return the units that the fit's model declares, by the names in its posterior."""
+    if "recipe" not in fit.attrs:
+        return {}
+    plan = calibration.recipe_of(fit).plan
+    return {
+        shown: parameter.unit
+        for name, parameter in plan.declared.items()
+        for shown in (name, plan.parameters.reported_name(name))
+    }
 
 
 def _require(fit: xr.DataTree, names: Sequence[str]) -> None:

@@ -10,8 +10,20 @@ from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
 from pysbm import calibration
+from pysbm.calibration.recipe import required_recipe
 from pysbm.errors import FitError, unknown_name
-from pysbm.plots.style import GREY, INK, axes, colour, finish, legend, typeset
+from pysbm.plots.style import (
+    GREY,
+    INK,
+    axes,
+    colour,
+    finish,
+    legend,
+    logarithmic,
+    series_colours,
+    typeset,
+    with_unit,
+)
 from pysbm.tables.spelling import SECONDS, time_unit_name
 
 # Beyond this many points, a bitmap is smaller and quicker than shapes.
@@ -42,17 +54,22 @@ def fitted(
         The unit of numeric times, for the axis. A fit knows its own.
     """
     if isinstance(fit, xr.DataTree):
-        table, recipe = calibration.fitted(fit), calibration.recipe_of(fit)
-        fit, time_unit = table, time_unit or recipe.data.time_unit or recipe.simulator.time_unit
+        recipe = required_recipe(fit)
+        fit, time_unit = (
+            calibration.fitted(fit),
+            time_unit or recipe.data.time_unit or recipe.simulator.time_unit,
+        )
     rows = _chosen(fit, series, variable=variable, site=site)
     middle = rows["time"] + (rows["end"].fillna(rows["time"]) - rows["time"]) / 2
     ax = axes(ax)
     x, _, label = _time_axis(ax, middle, time_unit)
     rows = rows.assign(x=x)
     entries: dict[str, Artist] = {}
+    paints = series_colours(rows["series"])
+    rows["series"] = pd.Categorical(rows["series"], list(paints))
     lines = rows.groupby(["series", "top_cm", "bottom_cm"], dropna=False)
     for position, ((name, top, bottom), own) in enumerate(lines):
-        paint = colour(position)
+        paint = paints[name] if lines.ngroups == len(paints) else colour(position)
         bands = ["median", "lower", "upper", "expected_lower", "expected_upper"]
         curve = _broken_at_gaps(own.groupby("x")[bands].mean())
         _band(ax, curve.index, curve["lower"], curve["upper"], paint, 0.13)
@@ -60,16 +77,22 @@ def fitted(
         depth = "" if np.isnan(top) else f" {top:g}-{bottom:g} cm"
         entries[name + depth] = _line(ax, curve.index, curve["median"], paint)
         _points(ax, own["x"], own, paint if lines.ngroups > 1 else INK)
-    legend(ax, entries)
+    differing = {"series": len(paints) > 1, "depth": lines.ngroups > len(paints)}
+    legend(ax, entries, " and ".join(filter(differing.get, differing)))
     return finish(ax, label, _quantity(rows), _place(rows))
 
 
 def observed_predicted(
-    fit: xr.DataTree | pd.DataFrame, variable: str | None = None, *, ax: Axes | None = None
+    fit: xr.DataTree | pd.DataFrame,
+    variable: str | None = None,
+    *,
+    log: bool = False,
+    ax: Axes | None = None,
 ) -> Axes:
     """Draw every observation of one variable against its fitted value, over all sites.
 
-    Points outside their 90 % predictive interval are orange.
+    Points outside their 90 % predictive interval are orange. ``log`` suits log-normal errors:
+    it makes the axes logarithmic, if the values are positive and span more than a factor of ten.
     """
     table = calibration.fitted(fit) if isinstance(fit, xr.DataTree) else fit
     rows = _chosen(table, None, variable=variable)
@@ -79,6 +102,8 @@ def observed_predicted(
         _points(ax, part["median"], part.assign(sd=np.nan), paint, len(rows))
     both = rows[["value", "median"]].to_numpy()
     ax.plot(*2 * [[both.min(), both.max()]], color=GREY, lw=0.8)
+    if log and 0 < 10 * both.min() < both.max():
+        logarithmic(ax, np.log10(both.max() / both.min()))
     return finish(ax, "fitted", "observed", _quantity(rows))
 
 
@@ -109,19 +134,21 @@ def prediction(
     ax = axes(ax)
     x, per_unit, label = _time_axis(ax, rows["time"], time_unit)
     entries: dict[str, Artist] = {}
-    for position, (name, own) in enumerate(rows.assign(x=x).groupby("series")):
+    lines = rows.assign(x=x).groupby("series")
+    for name, paint in series_colours(rows["series"]).items():
+        own = lines.get_group(name)
         levels = distinct_uncertainties(own)
         for level in reversed(levels):
             chosen = own[own["uncertainty"] == level].set_index("x")
             band = _broken_at_gaps(chosen[["median", "lower", "upper"]])
-            _band(ax, band.index, band["lower"], band["upper"], colour(position), _SHADES[level])
-        entries[name] = _line(ax, band.index, band["median"], colour(position))
+            _band(ax, band.index, band["lower"], band["upper"], paint, _SHADES[level])
+        entries[name] = _line(ax, band.index, band["median"], paint)
         if observed is not None:
             seen = observed.merge(own[["site", "series", "variable"]].head(1))
             when = seen["end"].fillna(seen["time"])
-            paint = colour(position) if rows["series"].nunique() > 1 else INK
+            paint = paint if lines.ngroups > 1 else INK
             _points(ax, when / per_unit if per_unit else when, seen.assign(sd=np.nan), paint)
-    legend(ax, entries)
+    legend(ax, entries, "series")
     return finish(ax, label, _quantity(rows), _place(rows))
 
 
@@ -202,7 +229,7 @@ def _quantity(rows: pd.DataFrame) -> str:
     units = [*filter(None, map(typeset, rows["unit"].unique()))] if "unit" in rows else []
     if len(units) > 1:
         raise FitError(f"These rows are in several units, {units}. Draw those of one unit.")
-    return rows["variable"].iloc[0] + "".join(f" ({unit})" for unit in units)
+    return with_unit(rows["variable"].iloc[0], "".join(units))
 
 
 def _place(rows: pd.DataFrame) -> str:

@@ -9,6 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from pysbm import plots
+from pysbm.calibration.noise import LogNormal
 from pysbm.calibration.plan import Plan
 from pysbm.calibration.recipe import required_recipe
 from pysbm.calibration.storage import library_versions
@@ -67,6 +68,8 @@ def account(label: str, fit: xr.DataTree, tables: Mapping[str, pd.DataFrame]) ->
     if "parameters" in tables:
         names = [plan.parameters.reported_name(name) for name in plan.parameters.sampled]
         blocks["parameters"] = _parameters(fit, names, tables["parameters"], plan)
+        if not diagnosis.converged:  # Such draws do not show what the data say.
+            blocks["parameters"].remarks.clear()
         worst = diagnosis.table["rhat"].reindex(names).nlargest(_MOST_PARAMETERS).index
         blocks["diagnostics"].pictures.append(
             _rows("Ranks by chain", plots.ranks, fit, [name for name in names if name in worst])
@@ -106,7 +109,8 @@ def _fits(table: pd.DataFrame, plan: Plan) -> Block:
         shown = spread_over(list(order), most)
         if panels.ngroups > 1 or not shown:
             description = f"Observed against fitted {variable}"
-            block.pictures.append(picture(description, plots.observed_predicted, rows))
+            log = isinstance(plan.errors[variable].family, LogNormal)
+            block.pictures.append(picture(description, plots.observed_predicted, rows, log=log))
         if len(order) > most:
             remark += (
                 f" Of {len(order):,} records, {most} are drawn, from the closest to the furthest."

@@ -51,7 +51,7 @@ def page(
 
 
 def _comparison(table: pd.DataFrame) -> Block:
-    ranked = len(table) > 1 and table["dse"].notna().all()
+    ranked = len(table) > 1 and table["dse"].notna().all() and table["converged"].all()
     scores = {
         "Model": table.index,
         "elpd": decimals(table["elpd"], 1) + " ± " + decimals(table["se"], 1),
@@ -60,11 +60,11 @@ def _comparison(table: pd.DataFrame) -> Block:
     }
     scores["Behind the best"] = scores["Behind the best"].where(table["dse"] > 0, "")
     if not ranked:
-        del scores["Weight"]
+        del scores["Weight"], scores["Behind the best"]
     height = 1.1 + 0.35 * len(table)
     gaps = [picture("Gaps in score", plots.comparison, table, height=height)] if ranked else []
     sentences = re.split(r"(?<=\.) ", verdict(table), maxsplit=1)
-    if len(table) == 1 and table["r2"].notna().all():
+    if len(table) == 1 and table["r2"].notna().all() and table["converged"].all():
         sentences = [_alone(table.index[0], table["r2"].iloc[0]), " ".join(sentences)]
     return Block(gaps, sentences, Grid.of(pd.DataFrame(scores | _scores(table))))
 
@@ -98,6 +98,7 @@ def _quantities(table: pd.DataFrame) -> Block:
         "At the mean parameters": table["at_posterior_mean"],
         "Median": table["median"],
         "90 % interval": interval(table["lower"], table["upper"]),
+        "Converged": table["converged"].map({False: "no"}),
     }
     failed = table["failed_draws"].max()
     remarks = [f"Up to {failed:,} draws could not be solved, and are left out."] if failed else []

@@ -8,12 +8,13 @@ import pandas as pd
 
 from pysbm.calibration.plan import Plan
 from pysbm.calibration.recipe import Recipe
+from pysbm.calibration.starts import TOTAL
 from pysbm.plots.style import typeset
 from pysbm.report.parts import Grid, readable
 from pysbm.tables.problems import counted
 
 _STARTS = {
-    "given": "From given pools",
+    "given": "From a given state",
     "steady": "At rest under the mean of the {} drivers",
     "periodic": "In a repeating cycle under the {} drivers",
     "spinup": "After a spin-up under the {} drivers",
@@ -77,15 +78,24 @@ def _facts(recipe: Recipe) -> Iterator[tuple[str, str]]:
         causes = [*(":".join(term) for term in how.terms), *how.covariates]
         yield name, f"Varies with {' and '.join(causes)}."
     if plan.local:
-        yield "From the tables", f"{', '.join(plan.local)}."
+        yield "From the tables", f"{'; '.join(_source(plan, name) for name in plan.local)}."
     solver = simulator.to_dict().get("solver", {})
     settings = (f"{key} {value}" for key, value in solver.items() if value is not None)
     yield "Solver", f"{', '.join(settings).removeprefix('method ')}."
 
 
+def _source(plan: Plan, name: str) -> str:
+    source = plan.start.sources.get(name, name)
+    if source in plan.sites:
+        return f"{name} is the column {source} of the sites table"
+    return f"{name} is the {plan.used[name]['variable'].iloc[0]} observed at the start"
+
+
 def _start(plan: Plan) -> str:
     start = plan.start.start
     words = _STARTS[start.method].format("spin-up" if plan.data.has_spinup else "run's own")
+    if TOTAL in plan.start.parameters:
+        words += f", the pools sharing {TOTAL}"
     words += f", repeated {start.cycles:,} times" * (start.method == "spinup")
     words += f", of the series {plan.reference}" * bool(plan.reference)
     words += f", with inputs scaled to the measured {start.stock}" * bool(start.stock)

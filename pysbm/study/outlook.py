@@ -181,7 +181,7 @@ def projection_times(projection: Projection, plan: Plan) -> np.ndarray | None:
 def _interval(every: float | str, plan: Plan) -> tuple[float, str]:
     if isinstance(every, float) and not plan.clock.dated:
         return every, plan.data.time_unit or plan.clock.time_unit
-    match = re.fullmatch(r"(\d*\.?\d+) *([A-Za-z]+)", str(every))
-    if not match or not float(match[1]):
+    match = re.fullmatch(r"(\d*\.?\d+)?\s*([A-Za-z]+)", str(every).strip())
+    if not match or not float(match[1] or 1):
         raise StudyError(f'every needs a length and a unit, as in "1 month", not {every!r}.')
-    return float(match[1]), time_unit_name(match[2])
+    return float(match[1] or 1), time_unit_name(match[2])

@@ -17,7 +17,7 @@ from pysbm.study.folder import Folder
 from pysbm.study.locations import locate
 from pysbm.study.outlook import Outlook, stacked
 from pysbm.study.reading import read_outline
-from pysbm.study.running import PREDICTIONS, REPORT, Results, write_results
+from pysbm.study.running import PREDICTIONS, REPORT, Log, Results, flagged, write_results
 from pysbm.study.spec import Outline, Sampling, parsed
 
 
@@ -29,6 +29,7 @@ def predict(
     projection: Mapping[str, Any] | None = None,
     seed: int | None = None,
     workers: int | None = None,
+    log: Log = print,
 ) -> Results:
     """Predict from saved fits, and write the tables and a report. Nothing is refitted.
 
@@ -43,6 +44,8 @@ def predict(
         By default ``predictions`` beside the fits.
     projection
         Keys of ``[projection]`` in place of the file's.
+    log
+        Takes a line for each fit that has not converged.
     """
     fits, problems = Path(fits).expanduser(), Problems()
     path = None if file is None else locate(file)
@@ -75,6 +78,8 @@ def predict(
         }
         title = f"Predictions from {fits.absolute().name}"
         write_results(folder, tables, report.page(title, "", [done[n][1] for n in loaded], tables))
+    for label in (label for label in loaded if not done[label][1].converged):
+        log(f"The fit of {label} has not converged, so its predictions may be wrong.")
     return Results(target, tables)
 
 
@@ -94,5 +99,5 @@ def _predicted(
     outlook: Outlook, seed: int, item: tuple[str, xr.DataTree]
 ) -> tuple[str, tuple[dict[str, pd.DataFrame], report.Account]]:
     label, fit = item
-    tables = outlook.tables(fit, seed)
+    tables = flagged(outlook.tables(fit, seed), fit)
     return label, (tables, report.account(label, fit, tables))

@@ -116,6 +116,10 @@ def read_outline(path: Path, problems: Problems) -> tuple[Outline, dict[str, Any
         if key in own:
             with problems.noted():
                 valid[key] = getattr(Outline.parse({key: value}, path.name), key)
+        elif key in keys_of(Sampling):
+            problems.add(f"{path.name}: {key} belongs under [sampling].")
+        elif key in keys_of(ModelSpec):
+            problems.add(f"{path.name}: {key} belongs under each [models.LABEL].")
         elif key not in data:
             problems.add(f"{path.name}: {unknown_name('key', key, [*data, *own])}")
     return Outline.model_construct(**valid), {key: given[key] for key in given if key in data}

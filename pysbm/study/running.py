@@ -99,6 +99,12 @@ def run(
     return Results(folder.path, tables)
 
 
+def flagged(tables: Mapping[str, pd.DataFrame], fit: xr.DataTree) -> dict[str, pd.DataFrame]:
+    """Say on every row whether its fit converged, since tables travel without their report."""
+    converged = diagnose(fit).converged
+    return {name: table.assign(converged=converged) for name, table in tables.items()}
+
+
 def write_results(folder: Folder, tables: Mapping[str, pd.DataFrame], page: str) -> None:
     """Write the report last, so that it is there only if everything else is."""
     for name, table in tables.items():
@@ -190,7 +196,7 @@ def _work(numbered: tuple[int, Task]) -> tuple[int, str, tuple | None]:
 
 def _main_parts(task: Task, fit: xr.DataTree) -> tuple:
     tables = {"fitted": fitted(fit).reset_index(), "parameters": parameter_table(fit)}
-    tables |= task.outlook.tables(fit, task.sampling.seed)
+    tables = flagged(tables | task.outlook.tables(fit, task.sampling.seed), fit)
     return tables, fit, report.account(task.label, fit, tables)
 
 

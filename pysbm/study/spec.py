@@ -1,7 +1,9 @@
 """What a study file can say, besides the data keys of ``pysbm.tables.DataSpec``."""
 # ruff: noqa: RUF012
 
+import re
 import tomllib
+import unicodedata
 from collections.abc import Mapping
 from datetime import date, datetime
 from pathlib import Path
@@ -178,9 +180,24 @@ class Outline(Options):
 
 def read_toml(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
         raise StudyError(f"{path} is not a TOML file in UTF-8: {error}.") from None
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        raise StudyError(f"{path} is not a TOML file: {error}.{_quoted(text, error)}") from None
+
+
+def _quoted(text: str, error: tomllib.TOMLDecodeError) -> str:
+    """Show the faulty line, with what cannot be seen in it spelt out."""
+    place = re.search(r"at line (\d+)", str(error))
+    if not place:
+        return ""
+    line = text.split("\n")[int(place[1]) - 1][:120]
+    shown = "".join(c if c.isprintable() else f"<{unicodedata.name(c, repr(c))}>" for c in line)
+    advice = "\nPut text with a backslash in 'single quotes', or use / in paths." * ("\\" in line)
+    return f" The line is:\n{shown}{advice}"
 
 
 def parsed[T: Options](kind: type[T], given: Any, where: str, problems: Problems) -> T | None:

@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from matplotlib.patches import FancyArrowPatch
 
@@ -118,3 +119,19 @@ def test_long_tables_and_lists_are_cut_for_the_page():
         "100",
         "12,346",
     ]
+
+
+def test_numbered_series_run_in_order_from_blue_to_orange_under_a_title(ax):
+    rows = pd.concat([fitted_rows().assign(series=name) for name in ("25", "5", "35")])
+    legend = plots.fitted(rows, ax=ax).get_legend()
+    assert legend.get_title().get_text() == "series"
+    assert [text.get_text() for text in legend.get_texts()] == ["5", "25", "35"]
+    reds = [to_rgb(line.get_color())[0] for line in legend.legend_handles]
+    assert reds[0] < reds[1] < reds[2]
+
+
+@pytest.mark.parametrize(("lowest", "scale"), [(0.01, "log"), (50, "linear"), (0, "linear")])
+def test_log_axes_are_for_positive_values_of_different_sizes(ax, lowest, scale):
+    values = [lowest, 60, 100]
+    plots.observed_predicted(fitted_rows().assign(value=values, median=values), log=True, ax=ax)
+    assert (ax.get_xscale(), ax.get_yscale()) == (scale, scale)

@@ -10,7 +10,8 @@ MODEL = """
 import pysbm
 
 decay = pysbm.SoilModel("decay", time_unit="day", description="One pool.")
-k = decay.parameter("k", 0.1, prior=pysbm.Prior("LogNormal", mu=-2, sigma=1), bounds=(0, None))
+prior = pysbm.Prior("LogNormal", mu=-2, sigma=1)
+k = decay.parameter("k", 0.1, unit="1/day", prior=prior, bounds=(0, None))
 C = decay.pool("C", initial=decay.parameter("C0", 50.0, bounds=(0, None)))
 decay.flux(None, C, decay.driver("u"))
 decay.flux(C, None, k * C)

@@ -36,7 +36,7 @@ def test_faults_in_every_part_are_reported_together(jar):
         ("[projection]\nuntil = 1e9\nevery = 1", "limit is 100,000"),
         ("[projection]\nuntil = 2050-01-01", "must be a number"),
         ("[projection]\nevery = 5", "need until"),
-        ("[projection]\nuntil = 9\nevery = 'often'", "a length and a unit"),
+        ("[projection]\nuntil = 9\nevery = 'very often'", "a length and a unit"),
         ("[scenarios.idle]", "changes nothing"),
         ("[scenarios.wet]\ndrivers = 'absent.csv'", "absent.csv"),
         ("[quantities.q]\noutput = 'C'", "quantities.q.time"),
@@ -53,10 +53,18 @@ def test_faults_in_every_part_are_reported_together(jar):
         ("[models.series]\nvariant = { time_unit = 3 }", "models.series"),
         ("[projection]\nuntil = 'later'", "Expected a number or a date"),
         ("[models", "not a TOML file"),
+        ("tune\N{NO-BREAK SPACE}= 5", "tune<NO-BREAK SPACE>= 5"),
+        (r'sites = "C:\Users\sites.csv"', "'single quotes'"),
     ],
 )
 def test_a_fault_is_named_before_sampling(jar, text, expected):
     assert expected in problems(add(jar, text))
+
+
+def test_a_key_outside_its_table_is_told_where_it_belongs(jar):
+    jar.write_text("seed = 3\ninitial = 'steady'" + jar.read_text())
+    assert "seed belongs under [sampling]" in problems(jar)
+    assert "initial belongs under each [models.LABEL]" in problems(jar)
 
 
 def test_an_error_in_a_model_file_gives_its_line(jar):

@@ -5,10 +5,12 @@ from html.parser import HTMLParser
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 
 import pysbm
-from pysbm import report, study
+from pysbm import plots, report, study
 from pysbm.errors import FitError, StudyError
+from pysbm.report.given import given
 from pysbm.study import outlook, running
 
 
@@ -95,6 +97,34 @@ def test_of_a_thousand_sites_the_best_and_worst_fitted_are_among_the_few_drawn(f
     assert len(drawn) == 12
     assert b">s0<" in drawn[0]
     assert b">s999<" in drawn[-1]
+
+
+def test_a_parameter_is_drawn_with_its_unit(finished):
+    fit = pysbm.load(finished[1].folder / "decay.nc")
+    ax = plots.prior_posterior(fit, ["k"], ax=Figure().add_subplot())
+    assert "1/day" in [text.get_text() for text in ax.texts]
+
+
+def test_the_report_says_which_table_sets_the_start(jar):
+    rows = pd.read_csv("observations.csv")
+    pd.DataFrame({"site": rows["site"][:1], "carbon": 50}).to_csv("sites.csv", index=False)
+    text = jar.read_text().replace("fixed = { C0 = 30 }", "initial = { C = 'carbon' }")
+    jar.write_text("sites = 'sites.csv'" + text)
+    facts = dict(given(study.read(jar).recipes["wrong"]).facts)
+    assert facts["From the tables"] == "initial_C is the column carbon of the sites table."
+
+
+def test_a_fit_that_has_not_converged_is_nowhere_given_as_an_answer(jar):
+    lines = []
+    results = study.run(study.read(jar, draws=30), "out", workers=1, log=lines.append)
+    assert lines[-1].startswith("The fit of decay has not converged")
+    page = (results.folder / "report.html").read_text(encoding="utf-8")
+    assert '<p class="verdict">The fit of decay has not converged' in page
+    assert "Behind the best" not in page
+    predicted = study.predict("out", workers=1, log=lines.append)
+    assert lines[-1] == "The fit of wrong has not converged, so its predictions may be wrong."
+    for table in (results.tables | predicted.tables).values():
+        assert not table["converged"].any()
 
 
 class TestRunningAgain:
@@ -195,11 +225,13 @@ class TestPredictingFromSavedFits:
         assert (finished[1].folder / "comparison.csv").exists()
 
 
-def test_a_dated_projection_steps_by_calendar_months(jar):
+@pytest.mark.parametrize("every", ["1 month", "month", "1\N{NO-BREAK SPACE}month"])
+def test_a_dated_projection_steps_by_calendar_months(jar, every):
     rows = pd.read_csv("observations.csv")
     rows["time"] = pd.Timestamp("2020-01-01") + pd.to_timedelta(rows["time"] - 1, "D")
     rows.to_csv("observations.csv", index=False)
-    jar.write_text(jar.read_text() + "[projection]\nuntil = 2020-04-15\nevery = '1 month'")
+    projection = f"[projection]\nuntil = 2020-04-15\nevery = '{every}'"
+    jar.write_text(jar.read_text() + projection, encoding="utf-8")
     checked = study.read(jar)
     times = outlook.projection_times(checked.outlook.projection, checked.recipes["decay"].plan)
     assert list(times) == list(pd.date_range("2020-01-01", "2020-04-01", freq="MS"))
