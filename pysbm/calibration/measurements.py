@@ -21,7 +21,8 @@ from pysbm.tables.units import as_element, conversion, convert, integrated, per_
 
 RUN = ["site", "series"]
 RESPIRATION = "respiration"
-_ROOT_RATE, _ROOT_Q10 = "root_respiration", "root_q10"
+ROOT_RATE, ROOT_Q10 = "root_respiration", "root_q10"
+_USUAL_Q10 = 2.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -151,20 +152,31 @@ class Measurement:
             value = value * _compact(scale)
         return value + _compact(rows["offset"].to_numpy()) if rows["offset"].any() else value
 
-    def root_parameters(self, rows: pd.DataFrame) -> dict[str, Parameter]:
-        """Return the parameters of the default root term. Roots give about half of an efflux."""
+    def root_parameters(self, rows: pd.DataFrame, warmth: float = 0.0) -> dict[str, Parameter]:
+        """Return the parameters of the default root term. Roots give about half of an efflux.
+
+        ``warmth`` is the exponent of ``root_q10`` at the usual temperature of the rows.
+        """
         rates = rows["value"] / rows["scale"]
         if self.kind in ("total", "cumulative"):
             rates = rates / (rows["at"] - rows["begin"])
         prior = None
         if self.control is None and rates.mean() > 0:
-            prior = Prior("LogNormal", mu=math.log(rates.mean() / 2), sigma=0.7)
-        q10 = Prior("LogNormal", mu=math.log(2), sigma=0.3)
+            prior = Prior(
+                "LogNormal", mu=math.log(rates.mean() / 2 / _USUAL_Q10**warmth), sigma=0.7
+            )
+        q10 = Prior("LogNormal", mu=math.log(_USUAL_Q10), sigma=0.3)
         parameters = {
-            _ROOT_RATE: Parameter(unit=self.unit, prior=prior, lower=POSITIVE),
-            _ROOT_Q10: Parameter(prior=q10, lower=POSITIVE),
+            ROOT_RATE: Parameter(unit=self.unit, prior=prior, lower=POSITIVE),
+            ROOT_Q10: Parameter(prior=q10, lower=POSITIVE),
         }
         return {name: p for name, p in parameters.items() if self.expression.has(symbol(name))}
+
+
+def root_warmth(temperature: Any, simulator: Simulator) -> Any:
+    """Return the tens of degrees above 10 °C, of a value of the model's temperature driver."""
+    ten, twenty = (convert(t, "degC", simulator.drivers["temperature"].unit) for t in (10.0, 20.0))
+    return (temperature - ten) / (twenty - ten)
 
 
 def take(vector: Any, places: np.ndarray) -> Any:
@@ -189,12 +201,10 @@ def _with_roots(
         )
     if stream.efflux != "total":
         return expression
-    root = parse(stream.root) if stream.root else symbol(_ROOT_RATE)
+    root = parse(stream.root) if stream.root else symbol(ROOT_RATE)
     temperature = simulator.drivers.get("temperature")
     if not stream.root and temperature and temperature.unit and not temperature.layers:
-        reference = float(convert(10.0, "degC", temperature.unit))
-        ten_degrees = float(convert(20.0, "degC", temperature.unit)) - reference
-        root *= symbol(_ROOT_Q10) ** ((symbol("temperature") - reference) / ten_degrees)
+        root *= symbol(ROOT_Q10) ** root_warmth(symbol("temperature"), simulator)
     return expression.xreplace({symbol(RESPIRATION): symbol(RESPIRATION) + root})
 
 

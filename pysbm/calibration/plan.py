@@ -11,7 +11,14 @@ import pandas as pd
 from pysbm.calibration.error_models import ErrorModel, settings_by_stream
 from pysbm.calibration.hierarchy import Variation, with_site_columns
 from pysbm.calibration.jars import check_jars, is_closed
-from pysbm.calibration.measurements import RESPIRATION, RUN, Measurement
+from pysbm.calibration.measurements import (
+    RESPIRATION,
+    ROOT_Q10,
+    ROOT_RATE,
+    RUN,
+    Measurement,
+    root_warmth,
+)
 from pysbm.calibration.noise import Values
 from pysbm.calibration.parameters import Parameters
 from pysbm.calibration.priors import is_number, to_prior
@@ -147,6 +154,7 @@ class Plan:
         """Read the forcings, and return the rows that are left once the start is set."""
         tables = (self.data, self.clock, self.reference)
         self.forcings = read_forcings(measured, self.simulator, self.declared, *tables)
+        self._centre_roots(measured)
         if not has_start:
             return measured
         self.forcings = with_spinups(self.forcings, self.start, self.simulator, *tables)
@@ -154,6 +162,17 @@ class Plan:
         spent = {identity for rows in self.used.values() for identity in rows.index}
         left = [(measurement, rows[~rows.index.isin(spent)]) for measurement, rows in measured]
         return [(measurement, rows) for measurement, rows in left if len(rows)]
+
+    def _centre_roots(self, measured: Measured) -> None:
+        """Move the default prior of the roots' rate at 10 °C to suit the soil when measured."""
+        for measurement, rows in measured:
+            stream = self.data.streams[measurement.name]
+            has_q10 = ROOT_Q10 in names_in(measurement.expression)
+            is_default = stream.efflux == "total" and not stream.root
+            if has_q10 and is_default and ROOT_RATE not in self.simulator.parameters:
+                warmth = root_warmth(self.forcings.mean("temperature", rows), self.simulator)
+                self.declared[ROOT_RATE] = measurement.root_parameters(rows, warmth)[ROOT_RATE]
+                return
 
     def _read_errors(self, measured: Measured, errors: Any, problems: Problems) -> None:
         self.errors: dict[str, ErrorModel] = {}

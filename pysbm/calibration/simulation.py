@@ -29,6 +29,14 @@ class Forcings:
     runs: Mapping[Key, Forcing]
     spinups: Mapping[Key, Forcing]
 
+    def mean(self, driver: str, rows: pd.DataFrame) -> float:
+        """Return the mean of a driver at the middle of each row."""
+        middles, total = (rows["begin"] + rows["at"]).to_numpy() / 2, 0.0
+        for key, places in rows.groupby(RUN).indices.items():
+            forcing = self.runs[key]
+            total += np.interp(middles[places], forcing.times, forcing.drivers[driver]).sum()
+        return total / len(rows)
+
 
 def points_of(measured: Measured) -> pd.DataFrame:
     points = pd.concat([measurement.points(rows) for measurement, rows in measured])

@@ -1,5 +1,6 @@
 """The tables of a study, checked and ready for any model."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -186,7 +187,16 @@ class Data:
     @property
     def notes(self) -> list[str]:
         """What was dropped, filtered or filled, with counts."""
-        return [note for sheet in self._of(*KINDS) for note in sheet.notes] + self._fill_notes
+        notes = [
+            (role, *note.split(": ", 1))
+            for role in KINDS
+            for sheet in self._of(role)
+            for note in sheet.notes
+        ]
+        uses = Counter(source for source, _ in {(source, role) for role, source, _ in notes})
+        return [
+            f"{source}{f', as {role}' * (uses[source] > 1)}: {note}" for role, source, note in notes
+        ] + self._fill_notes
 
     @property
     def has_spinup(self) -> bool:

@@ -125,7 +125,8 @@ def test_field_efflux_must_say_whether_it_includes_roots():
 def test_total_efflux_adds_a_root_term():
     roots = {"root_respiration": 0.5, "root_q10": 2}
     np.testing.assert_allclose(expected(*field(efflux="total"), fixed=roots), 1 + 0.5 * 2**2)
-    np.testing.assert_allclose(expected(*field(efflux="total")), 1 + 0.5 * 2**2)
+    # By default roots give half of the measured 1, though the soil is far above 10 °C.
+    np.testing.assert_allclose(expected(*field(efflux="total")), 1 + 0.5)
     np.testing.assert_allclose(expected(*field(efflux="total", root="r * u"), fixed={"r": 3}), 4)
 
 

@@ -98,6 +98,14 @@ def test_site_and_year_effects_are_recovered_and_unseen_sites_are_covered():
     means = fit["posterior"].to_dataset().mean(["chain", "draw"])
     assert np.corrcoef(means["k_effect_site"], by_site[:30])[0, 1] > 0.99
     assert np.corrcoef(means["k_effect_year"], by_year)[0, 1] > 0.9
+    # Correlation is blind to scale. The data fix each term's effects about their own mean.
+    for term, truth in {"site": by_site[:30], "year": by_year}.items():
+        effects = fit["posterior"][f"k_effect_{term}"]
+        effects = effects - effects.mean(term)
+        error = effects.mean(["chain", "draw"]) - (truth - truth.mean())
+        assert 0.5 < (error / effects.std(["chain", "draw"])).std() < 1.6
+        low, high = fit["posterior"][f"k_sd_{term}"].quantile([0.05, 0.95])
+        assert low < truth.std(ddof=1) < high
     unseen = pysbm.predict(fit, years, sites=pd.DataFrame({"site": names[30:]}), random_seed=1)
     lower, upper = unseen["C"].sel(uncertainty="residual").squeeze().quantile([0.05, 0.95], "draw")
     assert 0.84 < ((lower < measured[30:]) & (measured[30:] < upper)).mean() < 0.96
@@ -109,7 +117,7 @@ def test_true_values_rank_uniformly_among_posterior_draws():
     rng, ranks = np.random.default_rng(1), []
     spread = pm.LogNormal.dist(-1, 0.3)
     priors = {"k": K, "k_sd_site": spread, "sigma": spread}
-    for seed in range(30):
+    for seed in range(60):
         k, (sd, sigma) = rng.lognormal(-2, 0.5), rng.lognormal(-1, 0.3, 2)
         rates = k * rng.lognormal(0, sd, (4, 1))
         values = rng.normal(10 * np.exp(-rates * TIMES), sigma).ravel()
@@ -124,3 +132,5 @@ def test_true_values_rank_uniformly_among_posterior_draws():
         )
     for column in zip(*ranks, strict=True):
         assert stats.kstest(np.ravel(column), "uniform").pvalue > 0.005
+        # That test hardly sees a posterior that is too narrow or too wide. This one does.
+        assert 0.75 < stats.norm.ppf((150 * np.ravel(column) + 0.5) / 151).std() < 1.3

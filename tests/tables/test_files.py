@@ -240,3 +240,17 @@ def test_part_of_a_day_does_not_pass_as_its_total(read):
     text = pd.DataFrame({"time": times, "u": 1, "w": times.hour}).to_csv(index=False)
     data = read(text, role="drivers", daily={"u": "sum", "w": "max"}).replace(fill={"u": -1})
     assert_array_equal([driver(data), driver(data, "w")], [[4, -1, 4], [18, 18, 18]])
+
+
+def test_notes_say_which_table_they_concern_when_one_file_serves_two(tmp_path):
+    path = tmp_path / "plot.csv"
+    path.write_text("time,value,u\n0,1,5\n1,2,6\n2,3,7\n")
+    table = {"path": path, "keep": {"time": {"max": 1}}}
+    data = Data(
+        table | {"constants": {"variable": "C"}, "select": ["time", "variable", "value"]},
+        table | {"select": ["time", "u"]},
+    )
+    assert data.notes == [
+        "plot.csv, as observations: left out 1 row by keep.time.",
+        "plot.csv, as drivers: left out 1 row by keep.time.",
+    ]
