@@ -106,7 +106,7 @@ class Experiment:
     ) -> tuple[Start, dict[str, Any]]:
         """How the run starts, and all values for it."""
         pools = {"method": initial} if isinstance(initial, str) else dict(initial or {})
-        stock = {} if "stock" in self.system.pools else pools.pop("stock", {})
+        stock: Any = {} if "stock" in self.system.pools else pools.pop("stock", {})
         method = pools.pop("method", "steady" if stock else method)
         if method not in _STARTS:
             raise ModelError(unknown_name("start", method, _STARTS))
