@@ -23,6 +23,8 @@ from pysbm.errors import FitError, unknown_name
 from pysbm.parallel import available_cores
 
 _ADAPTATIONS = ("diag", "draw_diag", "low_rank")
+# Beyond this many unknowns, low-rank adaptation takes many times as long and gains little.
+_MOST_FOR_LOW_RANK = 200
 _MAX_STORED_VALUES = 1_000_000_000
 
 
@@ -37,7 +39,7 @@ def fit(
     progressbar: bool = True,
     cores: int | None = None,
     attempts: int = 3,
-    adaptation: Literal["diag", "draw_diag", "low_rank"] = "low_rank",
+    adaptation: Literal["diag", "draw_diag", "low_rank"] | None = None,
     max_depth: int = 10,
 ) -> xr.DataTree:
     """Sample the posterior of a model with nutpie's NUTS.
@@ -65,8 +67,11 @@ def fit(
         How many chains run at once; by default as many as there are cores.
     attempts
         The most runs to make; 1 never tries again.
-    adaptation, max_depth
-        nutpie's mass matrix adaptation, and the base-2 logarithm of the most steps in a draw.
+    adaptation
+        nutpie's mass matrix adaptation. By default ``"low_rank"``; with more than 200 unknowns,
+        ``"diag"`` unless that fails to mix.
+    max_depth
+        The base-2 logarithm of the most steps in a draw.
 
     Returns
     -------
@@ -83,21 +88,21 @@ def fit(
             f"fit needs a PyMC model, not a {type(model).__name__}. A soil model gives one when"
             " called on data, as in fit(awb(data))."
         )
-    given = {"draws": draws, "tune": tune, "target_accept": target_accept}
+    given = {"draws": draws, "tune": tune, "target_accept": target_accept, "adaptation": adaptation}
     _check_counts(draws=draws, tune=tune, chains=chains, cores=cores)
     _check_counts(attempts=attempts, max_depth=max_depth)
     _check_adaptation(target_accept, adaptation)
     seed = _seed(random_seed)
+    density = Density(model)
     settings = Settings(
         draws=int(draws or Settings.draws),
         tune=int(tune or Settings.tune),
         chains=int(chains),
         target_accept=float(target_accept or Settings.target_accept),
-        adaptation=adaptation,
+        adaptation=adaptation or ("diag" if density.size > _MOST_FOR_LOW_RANK else "low_rank"),
         max_depth=int(max_depth),
         seed=seed,
     )
-    density = Density(model)
     _check_size(settings, density)
     cores = int(min(cores or available_cores(), chains))
     frame = modes.after_search(density, seed) if recipe_of(model) else density.frame
@@ -144,6 +149,8 @@ def _more_careful(
         careful = replace(careful, thin=2 * settings.thin)
     if careful != settings and given["tune"] is None:
         careful = replace(careful, tune=2 * settings.tune)
+    if careful != settings and not diagnosis.mixed and given["adaptation"] is None:
+        careful = replace(careful, adaptation="low_rank")
     return careful
 
 
@@ -169,12 +176,12 @@ def _check_counts(**counts: int | None) -> None:
             raise FitError(f"{name} must be a whole number from 1 to {most:,}, not {count!r}.")
 
 
-def _check_adaptation(target_accept: float | None, adaptation: str) -> None:
+def _check_adaptation(target_accept: float | None, adaptation: str | None) -> None:
     if target_accept is not None and not (
         isinstance(target_accept, Real) and 0 < target_accept < 1
     ):
         raise FitError(f"target_accept must lie between 0 and 1, not {target_accept!r}.")
-    if adaptation not in _ADAPTATIONS:
+    if adaptation is not None and adaptation not in _ADAPTATIONS:
         raise FitError(unknown_name("adaptation", adaptation, _ADAPTATIONS))
 
 

@@ -14,6 +14,8 @@ from pytensor.graph import Apply, Op
 from scipy import stats
 
 import pysbm
+from pysbm import diagnostics
+from pysbm.calibration import sampling
 from pysbm.calibration.density import Density
 from pysbm.calibration.graph_digest import graph_digest
 from pysbm.calibration.modes import after_search
@@ -179,6 +181,18 @@ def two_modes(log_ratio):
         return pt.logaddexp(right, -500 * (x + 0.7) ** 2)
 
     return one_dimensional(log_density)
+
+
+def test_a_large_model_adapts_a_diagonal_unless_that_fails_to_mix(monkeypatch):
+    monkeypatch.setattr(sampling, "_MOST_FOR_LOW_RANK", 0)
+
+    def adaptation(**settings):
+        return json.loads(fit(normal_mean(), **settings).attrs["settings"])["adaptation"]
+
+    assert adaptation() == "diag"
+    monkeypatch.setattr(diagnostics, "MIN_ESS", 10**6)
+    with pytest.warns(FitWarning):
+        assert adaptation(attempts=2) == "low_rank"
 
 
 def test_chains_leave_a_negligible_mode_but_a_real_one_is_reported():
