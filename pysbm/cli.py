@@ -83,6 +83,8 @@ def run(
 @app.command()
 def check(name: StudyName, assignments: Assignments = None) -> None:
     """Report all the problems of a study, without sampling."""
+    from pysbm.report.given import facts
+
     checked = _read(name, fixed=_fixed(assignments))
     for label, recipe in checked.recipes.items():
         sampled, settings = recipe.plan.parameters.sampled, checked.sweep.get(label)
@@ -90,6 +92,8 @@ def check(name: StudyName, assignments: Assignments = None) -> None:
         print(
             f"{label} fits {', '.join(sampled)} to {len(recipe.plan.rows):,} observations.{sweep}"
         )
+        for term, fact in facts(recipe):
+            print(f"  {term}: {fact}")
     print("No problems found.")
 
 

@@ -78,7 +78,9 @@ class Repairer:
 
     def match_moments(self, score: "Score", efficiency: float, limit: int | None) -> None:
         """Move the draws towards each leave-one-out posterior, and weight them again."""
-        if self._model.discrete_value_vars:
+        # The weighted means of so many unknowns are mostly noise, and no match succeeds.
+        hopeless = limit is None and self._points.shape[-1] > _ENOUGH_DRAWS / 4
+        if self._model.discrete_value_vars or hopeless:
             return
         for row in self._worst(score, limit, _MOST_MATCHES):
             k = score.pointwise["pareto_k"].iloc[row]
@@ -96,7 +98,9 @@ class Repairer:
             settings = replace(self._settings, seed=self._seed + int(row))
             density = self._density_without(row, str(score.pointwise.index[row]))
             run = run_nuts(density, settings, frame, cores=cores)
-            self._solves += run.stats["n_steps"].sum().item()
+            self._solves += round(
+                run.stats["n_steps"].sum().item() * (1 + settings.tune / settings.draws)
+            )
             points = run.points
             logp, term = self._evaluate(points, row)
             if not array_stats.rhat(term) > _MAX_REFIT_RHAT:

@@ -31,10 +31,10 @@ def verdict(table: pd.DataFrame) -> str:
         f"{best.name} is the only model, so there is nothing to rank."
         f" Its score (elpd) is {best['elpd']:.1f} ± {best['se']:.1f}."
     ]
-    if others and (table["method"] == CONDITIONAL).any():
+    if (table["method"] == CONDITIONAL).any():
         sentences.append(
             "The errors are autocorrelated, so an observation left out is largely predicted by its"
-            " neighbours, whatever the model. Judge these models on sites or years kept out of"
+            " neighbours, whatever the model. Judge predictions on sites or years kept out of"
             " the fit."
         )
     elif others and best["observations"] < _FEW_OBSERVATIONS:

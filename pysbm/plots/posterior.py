@@ -11,7 +11,18 @@ from numpy.typing import NDArray
 
 from pysbm import calibration
 from pysbm.errors import FitError, unknown_name
-from pysbm.plots.style import GREY, PALE, axes, colour, finish, literal, typeset, with_unit, write
+from pysbm.plots.style import (
+    GREY,
+    LONGEST_NAME,
+    PALE,
+    axes,
+    colour,
+    finish,
+    literal,
+    typeset,
+    with_unit,
+    write,
+)
 
 ROW_HEIGHT = 0.56
 _RANK_BINS = 12
@@ -135,7 +146,7 @@ def _scalars(fit: xr.DataTree, names: Sequence[str] | None) -> list[str]:
 def _rows(ax: Axes | None, names: Sequence[str]) -> Axes:
     """Prepare named rows, each with its baseline at its number and room from x = 0 to 1."""
     ax = axes(ax, ROW_HEIGHT * max(len(names), 1))
-    margin = 0.06 + 0.025 * min(max(map(len, names), default=0), 22)
+    margin = 0.06 + 0.025 * min(max(map(len, names), default=0), LONGEST_NAME)
     ax.set_axis_off()
     ax.set(xlim=(-margin, 1.07), ylim=(max(len(names), 1) - 0.7, -0.7))
     for row, name in enumerate(names):

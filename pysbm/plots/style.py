@@ -19,6 +19,7 @@ _LOW_TO_HIGH = LinearSegmentedColormap.from_list("", ["#0072b2", "#9a6fb0", "#d5
 WIDTH = 4.8
 HEIGHT = 3.2
 TEXT_SIZE = 9
+LONGEST_NAME = 32
 
 
 def colour(position: int) -> str:
@@ -128,4 +129,4 @@ def legend(ax: Axes, entries: Mapping[Any, Artist], title: str | None = None) ->
 
 def write(ax: Axes, x: float, y: float, text: object, **style: Any) -> None:
     defaults: dict[str, Any] = {"size": TEXT_SIZE, "color": INK, "ha": "center", "va": "center"}
-    ax.text(x, y, literal(text, 22), **defaults | style)
+    ax.text(x, y, literal(text, LONGEST_NAME), **defaults | style)

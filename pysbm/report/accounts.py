@@ -26,6 +26,7 @@ from pysbm.tables.problems import counted
 _MOST_PANELS = 12
 _MOST_SERIES = 4
 _MOST_PARAMETERS = 24
+_LONG_RECORD = 200
 _UNCERTAINTY = {
     "parameters": "90 %: parameters",
     "sites": "+ sites, years",
@@ -119,8 +120,11 @@ def _fits(table: pd.DataFrame, plan: Plan) -> Block:
             shown.sort()
         for key in shown:
             own = panels.get_group(key if isinstance(key, tuple) else (key,))
+            wide = len(shown) <= _MOST_SERIES and own["time"].nunique() > _LONG_RECORD
             description = f"Observed and fitted {variable} through time"
-            block.pictures.append(picture(description, plots.fitted, own, time_unit=_unit(plan)))
+            block.pictures.append(
+                picture(description, plots.fitted, own, time_unit=_unit(plan), wide=wide)
+            )
         block.remarks.append(remark)
     return block
 

@@ -54,14 +54,15 @@ def given(recipe: Recipe) -> Given:
     drivers = pd.DataFrame(
         _drivers(plan), columns=["Driver", "In the tables", "In the model", "Values"]
     )
-    return Given(list(_facts(recipe)), Grid.of(drivers, 3), Grid.of(fixed, 4, most=200))
+    return Given(list(facts(recipe)), Grid.of(drivers, 3), Grid.of(fixed, 4, most=200))
 
 
 def _setter(name: str, recipe: Recipe) -> str:
     return "model" if name in recipe.simulator.parameters and name not in recipe.fixed else "study"
 
 
-def _facts(recipe: Recipe) -> Iterator[tuple[str, str]]:
+def facts(recipe: Recipe) -> Iterator[tuple[str, str]]:
+    """Say how the model runs, starts and meets the observations, defaults included."""
     plan, simulator = recipe.plan, recipe.simulator
     sites = counted(plan.rows["site"].nunique(), "site")
     yield "Runs", f"{counted(len(plan.forcings.runs), 'simulation')} at {sites}."

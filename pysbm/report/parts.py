@@ -34,6 +34,7 @@ class Picture:
 
     source: str
     description: str
+    wide: bool = False
 
 
 @dataclass(frozen=True)
@@ -65,19 +66,21 @@ def picture(
     *arguments: Any,
     height: float = HEIGHT,
     framed: bool = True,
+    wide: bool = False,
     **options: Any,
 ) -> Picture:
     """Draw one of ``pysbm.plots``. Margins are fixed, since fitting them means drawing twice."""
     left, bottom, right, top = (0.8, 0.52, 0.14, 0.3) if framed else (0, 0, 0, 0)
-    box = (left / WIDTH, bottom / height, 1 - (left + right) / WIDTH, 1 - (bottom + top) / height)
+    width = 2 * WIDTH if wide else WIDTH
+    box = (left / width, bottom / height, 1 - (left + right) / width, 1 - (bottom + top) / height)
     buffer = io.BytesIO()
     with matplotlib.rc_context(_SVG), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure = Figure(figsize=(WIDTH, height))
+        figure = Figure(figsize=(width, height))
         draw(*arguments, ax=figure.add_axes(box), **options)
         figure.savefig(buffer, format="svg", dpi=160, metadata={"Date": None, "Creator": None})
     svg = buffer.getvalue().replace(b"'DejaVu Sans'", _BROWSER_FONTS)
-    return Picture(f"data:image/svg+xml;base64,{base64.b64encode(svg).decode()}", description)
+    return Picture(f"data:image/svg+xml;base64,{base64.b64encode(svg).decode()}", description, wide)
 
 
 def readable(value: Any) -> str:

@@ -34,6 +34,7 @@ def test_check_says_what_would_be_fitted_and_writes_nothing(jar, command):
     status, output = command("check", jar)
     assert status == 0
     assert "decay fits k, sigma to 20 observations" in output
+    assert "Errors are independent and Normal, with an unknown sd." in output
     assert set(jar.parent.iterdir()) == before
 
 

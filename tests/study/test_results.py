@@ -99,6 +99,14 @@ def test_of_a_thousand_sites_the_best_and_worst_fitted_are_among_the_few_drawn(f
     assert b">s999<" in drawn[-1]
 
 
+def test_a_long_record_is_drawn_across_the_page(finished):
+    rows = finished[1].tables["fitted"].query("model == 'decay'")
+    fit = pysbm.load(finished[1].folder / "decay.nc")
+    for table, wide in ((rows, False), (pd.concat([rows] * 15).assign(time=range(300)), True)):
+        page = report.page("", "", [report.account("m", fit, {"fitted": table})], {"fitted": table})
+        assert ('<img class="wide"' in page) == wide
+
+
 def test_a_parameter_is_drawn_with_its_unit(finished):
     fit = pysbm.load(finished[1].folder / "decay.nc")
     ax = plots.prior_posterior(fit, ["k"], ax=Figure().add_subplot())
