@@ -98,6 +98,20 @@ def check(name: StudyName, assignments: Assignments = None) -> None:
 
 
 @app.command()
+def priors(
+    name: StudyName,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="By default results/<study name>/priors.")
+    ] = None,
+    assignments: Assignments = None,
+    seed: Seed = None,
+) -> None:
+    """Show what the priors alone predict for the observations, without fitting."""
+    results = study.check_priors(_read(name, fixed=_fixed(assignments), seed=seed), out)
+    print(f"Report: {results.folder / 'report.html'}")
+
+
+@app.command()
 def new(
     name: Annotated[str, typer.Argument(metavar="NAME", help="A bundled study, such as warming.")],
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to put the copy.")],

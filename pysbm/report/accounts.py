@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import pandas as pd
@@ -11,7 +11,7 @@ import xarray as xr
 from pysbm import plots
 from pysbm.calibration.noise import LogNormal
 from pysbm.calibration.plan import Plan
-from pysbm.calibration.recipe import required_recipe
+from pysbm.calibration.recipe import Recipe, required_recipe
 from pysbm.calibration.storage import library_versions
 from pysbm.diagnostics import diagnose
 from pysbm.plots.diagram import diagram_height
@@ -53,16 +53,16 @@ class Account:
     equations: list[str]
     given: Given
     blocks: dict[str, Block]
-    converged: bool
-    failed_solves: int
-    seed: Any
     versions: dict[str, str]
+    converged: bool = True
+    failed_solves: int = 0
+    seed: Any = None
 
 
 def account(label: str, fit: xr.DataTree, tables: Mapping[str, pd.DataFrame]) -> Account:
     """Draw and describe a fit, and whichever it has of the tables of a results folder."""
     recipe, diagnosis = required_recipe(fit), diagnose(fit)
-    plan, system = recipe.plan, getattr(recipe.simulator, "system", None)
+    plan = recipe.plan
     blocks = {"diagnostics": Block(remarks=str(diagnosis).splitlines())}
     if "fitted" in tables:
         blocks["fits"] = _fits(tables["fitted"], plan)
@@ -78,6 +78,26 @@ def account(label: str, fit: xr.DataTree, tables: Mapping[str, pd.DataFrame]) ->
     for name in ("projection", "scenarios"):
         if name in tables:
             blocks[name] = _predictions(tables[name], plan)
+    return replace(
+        _defined(label, recipe, blocks, fit.attrs.get("versions")),
+        converged=diagnosis.converged,
+        failed_solves=diagnosis.failures_after_warmup,
+        seed=fit.attrs.get("random_seed"),
+    )
+
+
+def prior_account(label: str, recipe: Recipe, table: pd.DataFrame) -> Account:
+    """Draw and describe what a model predicts for its observations from the priors alone."""
+    block = _fits(table, recipe.plan)
+    if failed := table["failed_draws"].max():
+        block.remarks.append(f"{counted(failed, 'draw')} could not be solved, and are left out.")
+    return _defined(label, recipe, {"priors": block})
+
+
+def _defined(
+    label: str, recipe: Recipe, blocks: dict[str, Block], versions: str | None = None
+) -> Account:
+    system = getattr(recipe.simulator, "system", None)
     if system is not None:
         size = diagram_height(system)
         diagram = picture("Pools and fluxes", plots.flow_diagram, system, height=size, framed=False)
@@ -89,10 +109,7 @@ def account(label: str, fit: xr.DataTree, tables: Mapping[str, pd.DataFrame]) ->
         [f"{text(left)} = {text(right)}" for left, right in system.equations()] if system else [],
         given(recipe),
         blocks,
-        diagnosis.converged,
-        diagnosis.failures_after_warmup,
-        fit.attrs.get("random_seed"),
-        json.loads(fit.attrs.get("versions") or library_versions()),
+        json.loads(versions or library_versions()),
     )
 
 

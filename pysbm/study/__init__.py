@@ -8,6 +8,7 @@ __getattr__, __dir__, __all__ = lazy_loader.attach(
     submod_attrs={
         "locations": ["bundled", "new"],
         "predicting": ["predict"],
+        "prior_checks": ["check_priors"],
         "reading": ["Study", "read"],
         "running": ["Results", "run"],
     },

@@ -17,7 +17,15 @@ from pysbm.study.folder import Folder
 from pysbm.study.locations import locate
 from pysbm.study.outlook import Outlook, stacked
 from pysbm.study.reading import read_outline
-from pysbm.study.running import PREDICTIONS, REPORT, Log, Results, flagged, write_results
+from pysbm.study.running import (
+    PREDICTIONS,
+    REPORT,
+    Log,
+    Results,
+    flagged,
+    refuse_results,
+    write_results,
+)
 from pysbm.study.spec import Outline, Sampling, parsed
 
 
@@ -67,8 +75,7 @@ def predict(
     beside = fits if fits.is_dir() else fits.parent
     target = beside / PREDICTIONS if out is None else Path(out).expanduser()
     with Folder.locked(target, [REPORT, *(f"{name}.csv" for name in outlook.names)]) as folder:
-        if any(name.endswith(".nc") for name in folder.written()):
-            raise StudyError(f"{target} holds a study's results. Choose another folder with --out.")
+        refuse_results(folder)
         folder.clear()
         work = partial(_predicted, outlook, sampling.seed)
         done = dict(run_all(work, list(loaded.items()), workers))

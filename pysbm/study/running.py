@@ -18,7 +18,7 @@ from pysbm.calibration.sampling import fit as sample
 from pysbm.calibration.storage import library_versions, load, save
 from pysbm.comparison import compare, score, verdict
 from pysbm.diagnostics import FitWarning, diagnose, parameter_table
-from pysbm.errors import FitError, PysbmError
+from pysbm.errors import FitError, PysbmError, StudyError
 from pysbm.parallel import run_all
 from pysbm.study.folder import EARLIER, Folder
 from pysbm.study.outlook import Outlook, stacked
@@ -103,6 +103,14 @@ def flagged(tables: Mapping[str, pd.DataFrame], fit: xr.DataTree) -> dict[str, p
     """Say on every row whether its fit converged, since tables travel without their report."""
     converged = diagnose(fit).converged
     return {name: table.assign(converged=converged) for name, table in tables.items()}
+
+
+def refuse_results(folder: Folder) -> None:
+    """Keep a lesser report from replacing that of a study's fits."""
+    if any(name.endswith(".nc") for name in folder.written()):
+        raise StudyError(
+            f"{folder.path} holds a study's results. Choose another folder with --out."
+        )
 
 
 def write_results(folder: Folder, tables: Mapping[str, pd.DataFrame], page: str) -> None:

@@ -1,6 +1,7 @@
 import subprocess
 import sys
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -72,3 +73,18 @@ def test_bad_input_ends_with_one_message(jar, command, arguments, expected):
     assert status.startswith("Error: ")
     assert expected in status
     assert not (jar.parent / "results").exists()
+
+
+def test_priors_are_simulated_without_fitting(jar, command):
+    status, output = command("priors", jar)
+    assert status == 0
+    assert "decay: The 90 % band holds 20 of 20 observations" in output
+    folder = jar.parent / "results/jar/priors"
+    rows = pd.read_csv(folder / "prior_predictive.csv").query("model == 'decay'")
+    k = np.exp(-2)  # The stock falls with the rate, so its median is that at the median rate.
+    np.testing.assert_allclose(
+        rows["median"], 1 / k + (50 - 1 / k) * np.exp(-k * rows["time"]), rtol=0.1
+    )
+    page = (folder / "report.html").read_text(encoding="utf-8")
+    assert "What the priors predict" in page
+    assert "converged" not in page
