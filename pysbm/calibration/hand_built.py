@@ -18,15 +18,12 @@ def fitted_by_hand(fit: xr.DataTree, tails: Sequence[float]) -> pd.DataFrame:
             "The fit has no predictive draws. After pm.sample, make a full fit with"
             " pysbm.calibration.adopt(tree, model)."
         )
-    tables = []
-    for name, predicted in fit["posterior_predictive"].data_vars.items():
-        if name not in fit["observed_data"]:
-            continue
-        observed = fit["observed_data"][name]
-        replicated = _by_observation(predicted, observed)
+    tables, means = [], fit["expected"].to_dataset() if "expected" in fit.children else xr.Dataset()
+    for name, observed in fit["observed_data"].to_dataset().items():
+        replicated = _by_observation(fit["posterior_predictive"].to_dataset()[name], observed)
         # Where PyMC knows no mean for the likelihood, the predictive draws give the centre.
-        has_mean = "expected" in fit.children and name in fit["expected"]
-        expected = _by_observation(fit["expected"][name], observed) if has_mean else replicated
+        has_mean = name in means
+        expected = _by_observation(means[name], observed) if has_mean else replicated
         lower, upper = np.quantile(replicated, tails, axis=0)
         low, high = np.quantile(expected, tails, axis=0) if has_mean else (np.nan, np.nan)
         rows = observed.to_dataframe("value")[["value"]].reset_index()

@@ -95,7 +95,7 @@ def logarithmic(ax: Axes, decades: float) -> None:
         axis.set_major_formatter(_in_full)
 
 
-def _in_full(value: float, position: int) -> str:
+def _in_full(value: float, position: float) -> str:
     return f"{value:z.6g}".replace("-", "−")
 
 
