@@ -1,5 +1,6 @@
 """A calibration as plain data, from which its PyMC model can be built again."""
 
+import hashlib
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -16,12 +17,14 @@ from pysbm.calibration.plan import Plan
 from pysbm.calibration.priors import to_prior
 from pysbm.calibration.simulator import Simulator
 from pysbm.errors import FitError, ModelError, Problems
-from pysbm.solvers import SystemSimulator
+from pysbm.solvers import SystemSimulator, regrid
 from pysbm.system.quantities import Prior
 from pysbm.tables import Data
 from pysbm.tables.problems import listed
 
 _SETTINGS = ("priors", "fixed", "vary", "errors", "initial")
+# Code is never stored. Fits of models with prepared drivers find theirs here, by their recipe.
+_WITH_CODE: dict[str, "Recipe"] = {}
 
 
 def build_model(
@@ -122,17 +125,35 @@ class Recipe:
     def build(self) -> pm.Model:
         model, population = assemble(self.plan, self.kept)
         model.calibration = Calibration(self, population, _terms(model))
+        if self._preparations:
+            _WITH_CODE[self.to_json()] = self
         return model
 
     def to_json(self) -> str:
         settings = {name: getattr(self, name) for name in (*_SETTINGS, "held_out")}
         parts = {"simulator": self.simulator.to_dict(), "data": self.data.to_dict()}
-        return json.dumps(parts | settings, separators=(",", ":"))
+        code = {"prepared": self._prepared_digest()} if self._preparations else {}
+        return json.dumps(parts | settings | code, separators=(",", ":"))
+
+    @property
+    def _preparations(self) -> list[str]:
+        system = getattr(self.simulator, "system", None)
+        return list(system.preparations) if system else []
+
+    def _prepared_digest(self) -> str:
+        """Identify the code of prepared drivers by what it makes of the fitted ones."""
+        digest, forcings = hashlib.sha256(), self.plan.forcings
+        for forcing in filter(None, (*forcings.runs.values(), *forcings.spinups.values())):
+            drivers = regrid.prepared(vars(self.simulator)["system"], forcing).drivers
+            for name in self._preparations:
+                digest.update(drivers[name].tobytes())
+        return digest.hexdigest()
 
     @classmethod
     def from_json(cls, text: str) -> Self:
         try:
             stored = json.loads(text)
+            stored.pop("prepared", None)
             simulator = SystemSimulator.from_dict(stored.pop("simulator"))
             return cls(simulator, Data.from_dict(stored.pop("data")), **stored)
         except (json.JSONDecodeError, KeyError, TypeError, AttributeError) as error:
@@ -154,7 +175,7 @@ def recipe_of(model_or_fit: Any) -> Recipe | None:
         made = getattr(model_or_fit, "calibration", None)
         return made.recipe if made and made.terms == _terms(model_or_fit) else None
     text = getattr(model_or_fit, "attrs", {}).get("recipe")
-    return _read(text) if text else None
+    return (_WITH_CODE.get(text) or _read(text)) if text else None
 
 
 def required_recipe(model_or_fit: Any) -> Recipe:

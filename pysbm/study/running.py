@@ -156,9 +156,9 @@ class Task:
     def fit(self) -> tuple[xr.DataTree, bool]:
         """Return the scored fit, saved, and whether it was there already."""
         inputs = self.inputs()
+        model = with_fixed(self.base, self.changes).build()  # A saved fit may need its code.
         if self.folder.holds(self.file, inputs):
             return load(self.folder.path / self.file), True
-        model = with_fixed(self.base, self.changes).build()
         fit = sample(model, **self.sampling.for_fit(), progressbar=self.progressbar)
         score(fit, model, **self.sampling.for_score())
         with self.folder.writing(self.file, inputs) as path:

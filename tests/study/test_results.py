@@ -135,6 +135,25 @@ def test_a_fit_that_has_not_converged_is_nowhere_given_as_an_answer(jar):
         assert not table["converged"].any()
 
 
+def test_a_prepared_driver_is_fitted_predicted_and_refitted_once_edited(jar):
+    file = jar.parent / "model.py"
+    prepared = 'decay.prepared("v", lambda times, u: 1 * u, [decay.driver("u")])'
+    file.write_text(file.read_text().replace('decay.driver("u")', prepared))
+    jar.write_text(jar.read_text() + "[scenarios.none]\ndrivers = { u = 0.0 }")
+
+    def run():
+        lines = []
+        results = study.run(study.read(jar, draws=50), "out", workers=1, log=lines.append)
+        return results, "Reused" in lines[0]
+
+    results, _ = run()
+    effect = results.tables["scenarios"].query("model == 'decay' and uncertainty == 'parameters'")
+    np.testing.assert_allclose(effect["mean"], 10 * np.expm1(-0.1 * effect["time"]), rtol=0.02)
+    assert run()[1]
+    file.write_text(file.read_text().replace("1 * u", "2 * u"))
+    assert not run()[1]
+
+
 class TestRunningAgain:
     @pytest.fixture
     def again(self, finished, tmp_path, monkeypatch):
