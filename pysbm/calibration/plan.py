@@ -211,9 +211,16 @@ class Plan:
         spinups = self.forcings.spinups if at_rest and RESPIRATION in self.simulator.outputs else {}
         if empty := [key for key in spinups if is_closed(self.simulator, spinups[key], fixed[key])]:
             sites = listed(dict.fromkeys(site for site, _ in empty))
+            advice = "Give the inputs, or starting pools such as initial = {'total': 'carbon'}."
+            if self.start.start.stock:
+                inputs = listed(names_in(self.simulator.inputs)) or "a flux from outside"
+                advice = (
+                    f"Say where it enters, with any positive value for one of {inputs}: "
+                    "the stock then sets its size."
+                )
             problems.add(
                 f"No carbon enters{f' at {sites}' * bool(empty[0][0])}, so a steady start would be "
-                "empty. Give the inputs, or starting pools such as initial = {'total': 'carbon'}."
+                f"empty. {advice}"
             )
         for measurement, rows in measured:
             with problems.noted(measurement.name):

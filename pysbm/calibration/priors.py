@@ -171,7 +171,11 @@ def is_number(value: Any) -> bool:
 
 def _from_mapping(given: Mapping[str, Any]) -> Prior:
     arguments = dict(given)
-    name = str(arguments.pop("family", ""))
+    if "family" not in arguments:
+        raise ModelError(
+            'A prior needs its family, as in {"family": "Normal", "mu": 0, "sigma": 1}.'
+        )
+    name = str(arguments.pop("family"))
     name = "Normal" if name == "TruncatedNormal" else name
     if name not in FAMILIES:
         raise ModelError(unknown_name("prior family", name, FAMILIES))
@@ -223,7 +227,9 @@ def _from_pymc(distribution: Any) -> Prior:
                 raise ModelError(f"A prior is for one number, and this {name} is for several.")
             values = family.from_pymc(*map(_number, node.op.dist_params(node)))
             return Prior(name, **dict(zip(family.arguments, values, strict=True)))
-    raise ModelError(unknown_name("prior family", type(node.op).__name__, FAMILIES))
+    raise ModelError(
+        unknown_name("prior family", type(node.op).__name__.removesuffix("RV"), FAMILIES)
+    )
 
 
 def _number(variable: Any) -> float:

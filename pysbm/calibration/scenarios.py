@@ -52,6 +52,7 @@ class Scenario:
         observed = plan.data if data.observations.empty else data
         if changes:
             data = data.replace(observations=None, **changes)
+            data = data.from_first_drivers() if "drivers" in changes else data
         own_clock = data.clock(plan.simulator.time_unit, calendar=plan.clock.calendar)
         if own_clock.dated and not plan.clock.dated:
             raise DataError("The fit has numeric times, so these tables cannot have dates.")
@@ -75,18 +76,25 @@ class Scenario:
         self.local = plan.local_values(self.simulation.periods, data, used)
 
     def _keys(self) -> pd.DataFrame:
-        """Return the runs that the tables name. Where they name none, those of the fit serve."""
+        """Return the runs that the tables name. Where they name none, those of the fit serve.
+
+        Events only add runs: a control is one that they do not name.
+        """
         keys, fitted = (
             pd.DataFrame(data.keys, columns=RUN) for data in (self.data, self.plan.data)
         )
-        if not keys["site"].any():
-            keys = fitted[["site"]].drop_duplicates().merge(keys[["series"]], how="cross")
-        if not keys["series"].any():
-            keys = keys[["site"]].merge(fitted, how="left")
+        has_sites, has_series = (any(k[i] for k in self.data.vouched_keys) for i in (0, 1))
+        if not has_sites:
+            series = keys.loc[(keys["site"] == "") | has_series, ["series"]]
+            series = series if len(series) else pd.DataFrame({"series": [""]})
+            known = fitted[["site"]].drop_duplicates().merge(series, how="cross")
+            keys = pd.concat([keys[keys["site"] != ""], known])
+        if not has_series:
+            known = keys[["site"]].drop_duplicates().merge(fitted, how="left")
             everywhere = fitted[["series"]].drop_duplicates()
-            new = keys.loc[keys["series"].isna(), ["site"]].merge(everywhere, how="cross")
-            keys = pd.concat([keys.dropna(), new])
-        return keys
+            new = known.loc[known["series"].isna(), ["site"]].merge(everywhere, how="cross")
+            keys = pd.concat([keys[keys["series"] != ""], known.dropna(), new])
+        return keys.drop_duplicates()
 
     def _measure(
         self, name: str, keys: pd.DataFrame, times: Any, observed: Data
@@ -100,9 +108,17 @@ class Scenario:
                 measurement = replace(measurement, unit=None)
         if measurement.control is not None:
             keys = keys[keys["series"] != measurement.control]
-        rows = keys.merge(
-            self._times(measurement, times, observed), how="inner" if times is None else "cross"
-        )
+        wanted = self._times(measurement, times, observed)
+        if times is None:
+            # A run that neither the fit nor the observations know takes every observed time.
+            rows, known = keys.merge(wanted), {*plan.data.keys, *observed.keys}
+            met = pd.MultiIndex.from_frame(keys).isin(
+                [*known, *zip(rows["site"], rows["series"], strict=True)]
+            )
+            every = wanted[["begin", "at"]].drop_duplicates()
+            rows = pd.concat([rows, keys[~met].merge(every, how="cross")], ignore_index=True)
+        else:
+            rows = keys.merge(wanted, how="cross")
         if rows.empty:
             raise FitError(f"There is nothing to predict for {name!r}. Give times, or other runs.")
         if measurement.kind == "instant":

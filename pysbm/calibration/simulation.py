@@ -92,7 +92,9 @@ def with_spinups(
         first = {site: own[site, series] for site, series in keys}
         if differing := [key for key in keys if not _same(own[key], first[key[0]])]:
             series = [series for site, series in keys if site == differing[0][0]]
-            raise ModelError(_unshared(f"The series {listed(series)} have different drivers"))
+            raise ModelError(
+                _unshared(f"The series {listed(series)} have different drivers or events")
+            )
     return replace(forcings, spinups=own)
 
 
@@ -140,8 +142,11 @@ class Simulation:
             forcing, times = forcings.runs[key], all_times[places]
             name = ", ".join(f"{c} {part!r}" for c, part in zip(RUN, key, strict=True) if part)
             if times[0] < forcing.times[0]:
-                asked, first = clock.from_model([times[0], forcing.times[0]])
-                raise DataError(f"The run {name} starts at {first}, and is wanted at {asked}.")
+                asked, first = (
+                    clock.show(float(clock.model_to_axis(t))) for t in (times[0], forcing.times[0])
+                )
+                run = f"The run of {name}" if name else "The run"
+                raise DataError(f"{run} starts at {first}, and is wanted at {asked}.")
             years, starts = np.zeros(1, dtype=np.int64), forcing.times[:1]
             if by_year:
                 years, starts = clock.years(forcing.times[0], times[-1])

@@ -135,8 +135,8 @@ class Data:
         measured_in = self.observations[["variable", "unit"]].drop_duplicates().to_numpy()
         checks.check_units([*self._units.items(), *measured_in], problems)
         labels = {
-            "site": [site for site, _ in self._known_keys],
-            "series": [series for _, series in self._known_keys],
+            "site": [site for site, _ in self.vouched_keys],
+            "series": [series for _, series in self.vouched_keys],
             "variable": list(self._streams),
             **self._sites.groups(),
         }
@@ -198,6 +198,13 @@ class Data:
             f"{source}{f', as {role}' * (uses[source] > 1)}: {note}" for role, source, note in notes
         ] + self._fill_notes
 
+    def from_first_drivers(self) -> Self:
+        """Return these tables with runs that start when the drivers do, as with dates."""
+        timed = [sheet for sheet in self._of("drivers") if "time" in sheet.frame]
+        if self._dated or not timed or earliest(timed) <= (self._start or 0):
+            return self
+        return self.replace(start=earliest(timed))
+
     @property
     def has_spinup(self) -> bool:
         return bool(self._of(*_SPINUP))
@@ -205,7 +212,7 @@ class Data:
     @property
     def keys(self) -> list[Key]:
         """Every ``(site, series)`` that can be simulated."""
-        known = self._known_keys | self._events.keys
+        known = self.vouched_keys | self._events.keys
         series_of: dict[str, set[str]] = {}
         for site, series in known:
             series_of.setdefault(site, set()).update([series] if series else [])
@@ -234,7 +241,7 @@ class Data:
         A driver comes from the driver tables, else the sites table, else the model's default.
         """
         assembler = self._assembler(self._records, self._events, drivers, events, clock)
-        checks.check_events_apply(self._events.keys, keys, self._known_keys, assembler.problems)
+        checks.check_events_apply(self._events.keys, keys, self.vouched_keys, assembler.problems)
         forcings = []
         for key, last in zip(keys, clock.model_to_axis(np.array([*until], float)), strict=True):
             found = assembler.find(key)
@@ -265,7 +272,7 @@ class Data:
             clock = replace(clock, dated=self._spinup_dated, start=origin)
         records = checks.spinup_records(self._records, self._spinup_records, drivers)
         assembler = self._assembler(records, self._spinup_events, drivers, events, clock)
-        known = self._known_keys | self._events.keys
+        known = self.vouched_keys | self._events.keys
         checks.check_events_apply(self._spinup_events.keys, keys, known, assembler.problems)
         # Yearly cycles begin in the season in which the run does.
         forcings = [assembler.cycle(k, clock.start if timed else self._starts.of(k)) for k in keys]
@@ -362,7 +369,7 @@ class Data:
         return dict(zip(first.index, to_axis(first), strict=True))
 
     @cached_property
-    def _known_keys(self) -> set[Key]:
+    def vouched_keys(self) -> set[Key]:
         """The keys of all tables but the events, which alone cannot vouch for a name."""
         controls = {s.control for s in self._streams.values() if s.control}
         return {

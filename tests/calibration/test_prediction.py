@@ -164,7 +164,7 @@ def test_prior_draws_that_cannot_be_solved_are_counted():
     [
         ({"outputs": "respiraton"}, "Did you mean 'respiration'"),
         ({"select": {"site": "z"}}, "Unknown site 'z'"),
-        ({"times": [-1.0]}, "starts at 0"),
+        ({"times": [-1.0]}, "starts at time 0"),
         ({"draws": 0}, "positive whole number"),
         (
             {"times": [1.0], "sites": pd.DataFrame({"site": ["new"]})},
@@ -176,3 +176,30 @@ def test_prior_draws_that_cannot_be_solved_are_counted():
 def test_a_prediction_that_cannot_be_made_is_refused(sites, arguments, message):
     with pytest.raises(PysbmError, match=message):
         pysbm.predict(sites, **arguments)
+
+
+@pytest.mark.parametrize("column", ["series", "site"])
+def test_new_drivers_keep_a_control_that_no_event_names(column):
+    model = decay()
+    model.flux(None, pysbm.system.expressions.symbol("C"), model.event("manure"))
+    events = pd.DataFrame({"time": [0.0], column: "manured", "event": "manure", "amount": 5.0})
+    data = pysbm.Data(table(1.0, **{column: ["control", "manured"]}), {"u": 1.0}, events)
+    fit = unfitted(model(data, initial={"C": 10}), draws=5)
+    predicted = pysbm.predict(fit, [2.0], drivers={"u": 0.0})
+    assert predicted[column].values.tolist() == ["control", "manured"]
+    np.testing.assert_allclose(level(predicted, "C")[0], np.exp(-0.2) * np.array([10, 15]))
+
+
+def test_a_new_site_is_predicted_at_the_observed_times(sites):
+    predicted = pysbm.predict(sites, sites={"site": ["new"], "carbon": [5.0]})
+    explicit = pysbm.predict(sites, [1.0, 2.0], sites={"site": ["new"], "carbon": [5.0]})
+    np.testing.assert_allclose(level(predicted, "C"), level(explicit, "C"))
+
+
+def test_later_drivers_with_numeric_times_carry_on_from_the_fitted_ones():
+    data = pysbm.Data(table([1.0, 3.0]), {"time": [0, 1, 2, 3], "u": [1.0] * 4})
+    fit = unfitted(decay()(data, initial={"C": 10}), draws=5)
+    predicted = pysbm.predict(fit, [2, 10], drivers={"time": [4, 10], "u": [0.0, 0.0]})
+    np.testing.assert_allclose(level(predicted, "C")[0], [10, 10 * np.exp(-0.6)])
+    with pytest.raises(PysbmError, match="without a gap"):
+        pysbm.predict(fit, [10], drivers={"time": [6, 10], "u": [0.0, 0.0]})

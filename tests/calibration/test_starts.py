@@ -182,3 +182,8 @@ def test_a_state_that_is_not_mass_may_start_negative_and_shares_no_total(deficit
         model(data, initial={"total": 10})
     with pytest.raises(PysbmError, match="initial_C = -1 is out of bounds"):
         model(data, initial={"C": -1, "deficit": deficit})
+
+
+def test_a_stock_without_inputs_asks_where_carbon_enters():
+    with pytest.raises(PysbmError, match="any positive value for one of 'u'"):
+        series()(pysbm.Data(table([5.0], variable="soc")), initial={"stock": {"soc": 36}})
