@@ -112,10 +112,14 @@ def with_site_columns(
     periods: pd.DataFrame, sites: pd.DataFrame, variations: Iterable[Variation]
 ) -> pd.DataFrame:
     """Add to the periods each site property that a variation names."""
+    variations = list(variations)
     wanted = {c for v in variations for c in (*v.columns, *v.covariates)} - set(_BUILT_IN)
     properties = sites.reindex(index=periods["site"], columns=sorted(wanted))
+    for column in wanted & {c for v in variations for c in v.covariates}:
+        numbers = pd.to_numeric(properties[column], errors="coerce").astype(float)
+        properties[column] = np.where(np.isfinite(numbers), numbers, np.nan)
     if lacking := [
-        f"The sites table gives no {column} for {listed(gaps.index[gaps].unique())}."
+        f"The sites table gives no usable {column} for {listed(gaps.index[gaps].unique())}."
         for column, gaps in properties.isna().items()
         if gaps.any()
     ]:

@@ -31,7 +31,7 @@ from pysbm.calibration.simulation import (
 )
 from pysbm.calibration.simulator import Simulator
 from pysbm.calibration.starts import TOTAL, StartPlan, site_values
-from pysbm.errors import DataError, ModelError, Problems, check_keys
+from pysbm.errors import DataError, ModelError, Problems, check_keys, unknown_name
 from pysbm.solvers.runs import Results, Start
 from pysbm.system.expressions import evaluate, names_in
 from pysbm.system.quantities import Parameter
@@ -152,6 +152,9 @@ class Plan:
 
     def _read_forcings(self, measured: Measured, has_start: bool) -> Measured:
         """Read the forcings, and return the rows that are left once the start is set."""
+        known = {series for _, series in self.data.keys}
+        if self.reference is not None and self.reference not in known:
+            raise DataError(unknown_name("series to start from", self.reference, sorted(known)))
         tables = (self.data, self.clock, self.reference)
         self.forcings = read_forcings(measured, self.simulator, self.declared, *tables)
         self._centre_roots(measured)

@@ -12,7 +12,7 @@ from pysbm.calibration.measurements import RUN, Measurement
 from pysbm.calibration.noise import Values
 from pysbm.calibration.simulator import Simulator
 from pysbm.calibration.starts import StartPlan
-from pysbm.errors import DataError, ModelError, unknown_name
+from pysbm.errors import DataError, ModelError
 from pysbm.solvers.runs import Results, Run, Start, Varying
 from pysbm.system.expressions import names_in
 from pysbm.tables import Clock, Data
@@ -59,8 +59,6 @@ def read_forcings(
     """
     until = points_of(measured).groupby(RUN)["time"].max().to_dict()
     if reference is not None:
-        if reference not in (known := {series for _, series in data.keys}):
-            raise DataError(unknown_name("series to start from", reference, sorted(known)))
         for (site, _), last in list(until.items()):
             until.setdefault((site, reference), last)
     named = {name for measurement, _ in measured for name in names_in(measurement.expression)}

@@ -190,6 +190,21 @@ def test_new_drivers_keep_a_control_that_no_event_names(column):
     np.testing.assert_allclose(level(predicted, "C")[0], np.exp(-0.2) * np.array([10, 15]))
 
 
+def test_a_new_site_starts_from_a_series_that_only_the_observations_name():
+    rows = table(1.0, site="a", series=["control", "other"])
+    model = decay()(pysbm.Data(rows, {"u": 2.0}), initial={"series": "control"})
+    predicted = pysbm.predict(unfitted(model, draws=5), [3.0], sites={"site": ["new"]})
+    np.testing.assert_allclose(level(predicted, "C"), 20)
+
+
+@pytest.mark.parametrize("clay", ["#DIV/0!", "about 25"])
+def test_a_new_sites_covariate_must_be_a_number(clay):
+    data = pysbm.Data(table(1.0, site=["a", "b"]), sites={"site": ["a", "b"], "clay": [1.5, 2.5]})
+    model = decay()(data, priors={"k": K}, vary={"k": {"covariates": "clay"}}, initial={"C": 1})
+    with pytest.raises(PysbmError, match="no usable clay for 'new'"):
+        pysbm.predict(unfitted(model, draws=5), [1.0], sites={"site": ["new"], "clay": [clay]})
+
+
 def test_a_new_site_is_predicted_at_the_observed_times(sites):
     predicted = pysbm.predict(sites, sites={"site": ["new"], "carbon": [5.0]})
     explicit = pysbm.predict(sites, [1.0, 2.0], sites={"site": ["new"], "carbon": [5.0]})
