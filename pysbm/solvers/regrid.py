@@ -23,7 +23,7 @@ def prepared(system: System, forcing: Forcing) -> Forcing:
         if preparation.function is None:
             raise ModelError(
                 f"{system.name} computes its driver {name} with Python code, which is never "
-                "stored. Build the model from its own definition."
+                "stored. Call the model on the same data and settings first, or use pysbm run."
             )
         inputs = (drivers[given].copy() for given in preparation.inputs)
         drivers[name] = np.asarray(preparation.function(forcing.times.copy(), *inputs), dtype=float)
