@@ -21,7 +21,7 @@ from pymc.ode import DifferentialEquation
 
 import pysbm
 
-ROSENBROCK, CVODES = "pysbm, rosenbrock", "pysbm, cvodes"
+DEFAULT, CVODES = "pysbm, auto", "pysbm, cvodes"
 SUNODE = "sunode, adjoint"
 DIFFRAX = [
     ("Tsit5", "forward"),
@@ -152,7 +152,7 @@ def main() -> None:
     def error(contender: Contender) -> float:
         return harness.relative_error(contender.gradient(), reference, THETA)
 
-    families = {ROSENBROCK: with_pysbm("rosenbrock")}
+    families = {DEFAULT: with_pysbm("auto"), "pysbm, rosenbrock": with_pysbm("rosenbrock")}
     if harness.available("sundials4py"):
         families[CVODES] = with_pysbm("cvodes")
     if harness.available("diffrax"):
@@ -181,10 +181,10 @@ def main() -> None:
             for name, contender in contenders.items()
         ],
     )
-    comparisons = [(ROSENBROCK, "diffrax", 15), (ROSENBROCK, SUNODE, 100), (CVODES, SUNODE, 2)]
+    comparisons = [(DEFAULT, "diffrax", 15), (DEFAULT, SUNODE, 100), (CVODES, SUNODE, 2)]
     targets = []
     for label, seconds in [("from Python", called), ("compiled loop", native)]:
-        for ours, peer, target in [*comparisons, (ROSENBROCK, "pymc.ode", None)]:
+        for ours, peer, target in [*comparisons, (DEFAULT, "pymc.ode", None)]:
             best = min((n for n in seconds if n.startswith(peer)), key=seconds.get, default=None)
             if best and ours in seconds:
                 targets.append(
