@@ -125,18 +125,14 @@ def tuned_stan(executable: Path, draws: xr.Dataset) -> tuple[Program, float]:
     return program(tolerance), error
 
 
-def tuned_pysbm(name: str) -> tuple[Density, float, float]:
-    def density(tolerance: float) -> Density:
-        return Density(build_model(name, pysbm.Solver(rtol=tolerance)))
-
-    def gradients_at(tolerance: float) -> list[np.ndarray]:
-        return [gradient for _, gradient in map(density(tolerance), points)]
-
+def default_pysbm(name: str) -> tuple[Density, float]:
+    """Return the density as users get it, and the median error of its gradient."""
     default = Density(build_model(name))
+    tight = Density(build_model(name, pysbm.Solver(rtol=TIGHT)))
     chains = run_nuts(default, Settings(), default.frame, cores=CORES)
     points = np.random.default_rng(0).choice(chains.points[0], TEST_POINTS, replace=False)
-    tolerance, error = tune(gradients_at, exact=name == "con")
-    return density(tolerance), tolerance, error
+    errors = (harness.relative_error(default(point)[1], tight(point)[1]) for point in points)
+    return default, statistics.median(errors)
 
 
 def compare_ess(folder: Path, stan: bool) -> None:
@@ -144,9 +140,9 @@ def compare_ess(folder: Path, stan: bool) -> None:
         stan_programs.build([*PROGRAMS["con"], *PROGRAMS["awb"]], folder, CORES)
     targets = []
     for name, programs in PROGRAMS.items():
-        density, tolerance, error = tuned_pysbm(name)
+        density, error = default_pysbm(name)
         pilot = by_fit(density.model, seed=0)
-        accuracy = "exact" if name == "con" else f"{tolerance:.0e}, {error:.1e}"
+        accuracy = "exact" if name == "con" else f"default, {error:.1e}"
         contenders = {
             SAMPLER: (partial(by_sampler, density), accuracy),
             FIT: (partial(by_fit, density.model), accuracy),

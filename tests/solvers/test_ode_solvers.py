@@ -95,6 +95,22 @@ def test_accuracy_does_not_depend_on_the_unit_of_the_pools(solver, scale):
     assert float(run["C"][0]) == pytest.approx(scale * np.exp(-3), rel=1e-7, abs=0)
 
 
+@pytest.mark.parametrize("solver", ["rosenbrock", "switching"])
+def test_a_saturated_pool_empties_without_jumping_the_pole_of_its_kinetics(solver):
+    model = decay_model()
+    carbon = sympy.Symbol("C")
+    model.flux(carbon, None, carbon / (1e-9 + carbon))
+    run = model.simulate(
+        [10], {"k": 0}, {"C": 1}, {"u": 0.5}, solver=pysbm.Solver(solver, rtol=1e-4)
+    )
+    assert float(run["respiration"][0]) == pytest.approx(0.5, rel=1e-3)
+
+
+def test_a_pool_still_passes_zero_where_its_equations_do():
+    run = decay_model().simulate([3], {"k": 0}, {"C": 1}, {"u": -1}, solver="rosenbrock")
+    assert float(run["C"][0]) == pytest.approx(-2)
+
+
 def test_the_exponential_keeps_a_slow_pool_exact_beside_a_very_fast_one():
     model = pysbm.SoilModel("stiff")
     fast, slow = model.pool("fast", initial=1), model.pool("slow", initial=0)

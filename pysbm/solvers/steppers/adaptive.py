@@ -117,7 +117,16 @@ class Pacing:
         sizes = [_larger(graph.abs(old), graph.abs(new)) for old, new in pairs[:pools]]
         # Totals are differenced afterwards, so their error is judged against what they gain.
         sizes += [graph.abs(new - old) + graph.abs(new) * 0.01 for old, new in pairs[pools:]]
-        shares = [error / (size + floor) for error, size in zip(trial.errors, sizes, strict=True)]
+        errors = list(trial.errors)
+        # Just below zero lies the pole of Michaelis-Menten kinetics, and a step can clear it with
+        # no sign of error. So a pool may turn negative only by steps that are within tolerance.
+        for number, pool in enumerate(self.equations.system.pools.values()):
+            old, new = pairs[number]
+            if pool.substance is not None:
+                errors[number] = where(
+                    (old > 0) & (new < -graph.abs(errors[number])), new, errors[number]
+                )
+        shares = [error / (size + floor) for error, size in zip(errors, sizes, strict=True)]
         return _mean(share * share for share in shares) * (len(shares) / limits.rtol**2)
 
 
