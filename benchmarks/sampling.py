@@ -4,7 +4,8 @@
     python benchmarks/sampling.py whole     all of `pysbm run warming`, by the wall clock
     python benchmarks/sampling.py sunode    one AWB posterior through sunode, against the default
 
-Tolerances are the loosest that keep the median gradient error over posterior draws within 1e-5.
+pysbm has its default tolerance. Stan's is the loosest that keeps the median gradient error over
+posterior draws within 1e-5.
 """
 
 import argparse
