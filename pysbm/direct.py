@@ -12,7 +12,8 @@ import xarray as xr
 from pysbm.errors import DataError, ModelError, check_keys, unknown_name
 from pysbm.solvers import Run, Solver, Start, SystemSimulator, Varying
 from pysbm.solvers.problem import is_tensor
-from pysbm.solvers.request import STOCK_NAME, initial_name
+from pysbm.solvers.request import STOCK_NAME
+from pysbm.solvers.runs import initial_name
 from pysbm.system import System
 from pysbm.system.expressions import names_in, symbol
 from pysbm.tables import Data

@@ -18,6 +18,6 @@ __getattr__, __dir__, __all__ = lazy_loader.attach(
         ],
         "sampling": ["fit"],
         "simulator": ["Simulator"],
-        "storage": ["atomic_write", "load", "save"],
+        "storage": ["load", "save"],
     },
 )

@@ -32,7 +32,7 @@ from pysbm.calibration.simulation import (
 from pysbm.calibration.simulator import Simulator
 from pysbm.calibration.starts import TOTAL, StartPlan, site_values
 from pysbm.errors import DataError, ModelError, Problems, check_keys, unknown_name
-from pysbm.solvers.runs import Results, Start
+from pysbm.solvers.runs import Results, Start, initial_name
 from pysbm.system.expressions import evaluate, names_in
 from pysbm.system.quantities import Parameter
 from pysbm.tables import Data
@@ -232,7 +232,9 @@ class Plan:
 
     def _fixed_by_run(self) -> dict[Key, dict[str, float]]:
         """Return the values that are not sampled, with the starting carbon as the total."""
-        pools = [f"initial_{pool}" for pool, state in self.simulator.pools.items() if state.is_mass]
+        pools = [
+            initial_name(pool) for pool, state in self.simulator.pools.items() if state.is_mass
+        ]
         parts = (
             [p for p in (*pools, TOTAL) if p in self.declared] if TOTAL in self.declared else pools
         )

@@ -13,7 +13,7 @@ from pysbm.calibration.noise import Values
 from pysbm.calibration.simulator import Simulator
 from pysbm.calibration.starts import StartPlan
 from pysbm.errors import DataError, ModelError
-from pysbm.solvers.runs import Results, Run, Start, Varying
+from pysbm.solvers.runs import Results, Run, Start, Varying, initial_name
 from pysbm.system.expressions import names_in
 from pysbm.tables import Clock, Data
 from pysbm.tables.forcing import Forcing, Need
@@ -188,7 +188,7 @@ class Simulation:
         indexed = _indexed(values, firsts.index.to_numpy())
         found = simulator.run(runs, indexed, instants={}, totals={}, start=start).start
         which = pd.Index(firsts["site"]).get_indexer(self.periods["site"])
-        return {f"initial_{pool}": found[f"initial_{pool}"][which] for pool in simulator.pools}
+        return {initial_name(pool): found[initial_name(pool)][which] for pool in simulator.pools}
 
     def expected(self, results: Results, xp: Any) -> list[Any]:
         return [m.expected(rows, results, self.locate, xp) for m, rows in self.measured]

@@ -13,7 +13,7 @@ from pysbm.calibration.noise import POSITIVE
 from pysbm.calibration.priors import is_number, to_prior
 from pysbm.calibration.simulator import Simulator
 from pysbm.errors import DataError, ModelError, check_keys, unknown_name
-from pysbm.solvers.runs import Start, State
+from pysbm.solvers.runs import Start, State, initial_name
 from pysbm.system.expressions import symbol
 from pysbm.system.quantities import Parameter
 from pysbm.tables import Clock, Data
@@ -68,7 +68,7 @@ class StartPlan:
         given = {"method": initial} if isinstance(initial, str) else initial
         check_keys("pool or start setting", given, [*simulator.pools, *_SETTINGS])
         pools = {name: value for name, value in given.items() if name in simulator.pools}
-        pools |= {p: None for p in simulator.pools if f"initial_{p}" in named and p not in pools}
+        pools |= {p: None for p in simulator.pools if initial_name(p) in named and p not in pools}
         settings = {key: value for key, value in given.items() if key not in pools}
         self.start = _read_method(settings, pools, simulator)
         self.series, self.shared = settings.get("series"), settings.get("shared", True)
@@ -83,10 +83,10 @@ class StartPlan:
         self.formulas: dict[str, sympy.Expr] = {}
         self._outputs: dict[str, str | None] = {}
         for pool, value in pools.items():
-            self._declare(f"initial_{pool}", value, simulator.outputs[pool], pool)
+            self._declare(initial_name(pool), value, simulator.outputs[pool], pool)
             if not simulator.pools[pool].is_mass:
-                self.parameters[f"initial_{pool}"] = replace(
-                    self.parameters[f"initial_{pool}"], lower=()
+                self.parameters[initial_name(pool)] = replace(
+                    self.parameters[initial_name(pool)], lower=()
                 )
         if "stock" in settings:
             self._read_stock(settings["stock"], simulator)
@@ -143,9 +143,9 @@ class StartPlan:
             name = f"share_{pool}"
             self._declare(name, shares.get(pool, _ANY_SHARE), None)
             self.parameters[name] = replace(self.parameters[name], upper=(sympy.Integer(1), rest))
-            self.formulas[f"initial_{pool}"] = symbol(TOTAL) * symbol(name)
+            self.formulas[initial_name(pool)] = symbol(TOTAL) * symbol(name)
             rest -= symbol(name)
-        self.formulas[f"initial_{unshared[-1]}"] = symbol(TOTAL) * rest
+        self.formulas[initial_name(unshared[-1])] = symbol(TOTAL) * rest
 
     def used_observations(
         self, data: Data, clock: Clock, forcings: Mapping[tuple[str, str], Forcing]

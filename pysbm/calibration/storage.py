@@ -2,49 +2,23 @@
 
 import json
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
-from uuid import uuid4
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from pysbm import __version__
+from pysbm.atomic import atomic_write
 from pysbm.diagnostics import require_fit
 from pysbm.errors import FitError
 
 FORMAT = 1
 _LIBRARIES = ("pymc", "pytensor", "nutpie", "numba", "arviz", "numpy", "scipy", "sympy")
-
-
-@contextmanager
-def atomic_write(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """Yield a temporary path, which replaces ``path`` once the block ends without error.
-
-    Readers see the old file or the whole new one, even if the process is killed.
-
-    Examples
-    --------
-    >>> with atomic_write("report.html") as temporary:  # doctest: +SKIP
-    ...     temporary.write_text(page, encoding="utf-8")
-    """
-    path = Path(path).resolve()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".{uuid4().hex}.partial")
-    try:
-        yield temporary
-        with temporary.open("r+b") as file:
-            os.fsync(file.fileno())
-        if path.is_file():
-            temporary.chmod(path.stat().st_mode)
-        temporary.replace(path)
-    finally:
-        temporary.unlink(missing_ok=True)
 
 
 def save(fit: xr.DataTree, path: str | os.PathLike[str]) -> None:

@@ -12,7 +12,8 @@ from pysbm.solvers.compiler import graph
 from pysbm.solvers.compiler.derivatives import is_affine, slopes
 from pysbm.solvers.compiler.graph import ZERO, Node, Pace, Value, where
 from pysbm.solvers.compiler.kernels import Kernel, Memory
-from pysbm.solvers.request import INPUT_SCALE_NAME, Request, initial_name
+from pysbm.solvers.request import INPUT_SCALE_NAME, Request
+from pysbm.solvers.runs import initial_name
 from pysbm.system.description import TIME, rate_symbol
 from pysbm.system.expressions import evaluate
 

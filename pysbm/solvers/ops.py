@@ -95,8 +95,7 @@ class Adjoint(SolverOp):
 
 def apply(problem: Problem, values: Any) -> Any:
     """Solve inside a PyTensor graph. The schedule is shared, to keep it out of compiled code."""
-    name = f"schedule_{problem.digest}"
-    schedule = pytensor.shared(problem.schedule, name=name, borrow=True)
+    schedule = pytensor.shared(problem.schedule, name="schedule", borrow=True)
     return Solve(problem.request, problem.size, problem.run_names)(values, schedule)
 
 

@@ -1,6 +1,5 @@
 """One solve, made ready: which program, which schedule, and how values and results are packed."""
 
-import hashlib
 from collections.abc import Mapping, Sequence
 from itertools import groupby
 from typing import Any
@@ -45,7 +44,7 @@ class Problem:
     ) -> None:
         self.run_names = tuple(run.name for run in runs)
         self.in_graph = any(map(is_tensor, values.values()))
-        periods = sum(len(run.changes) + 1 for run in runs)
+        periods = sum(run.periods for run in runs)
         varying = {name: _as_varying(values[name], periods) for name in (*unknowns, *values)}
         self.request = Request(
             system,
@@ -69,10 +68,6 @@ class Problem:
         self.size, self._points = (
             int(head_of(self.schedule)[n]) for n in ("result_size", "points")
         )
-
-    @property
-    def digest(self) -> str:
-        return hashlib.sha1(self.schedule.data, usedforsecurity=False).hexdigest()[:12]
 
     def solve(self) -> list[Any]:
         """One vector per result, or an array of points by layers."""

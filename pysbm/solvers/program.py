@@ -19,7 +19,8 @@ from pysbm.solvers.compiler.graph import Node
 from pysbm.solvers.compiler.kernels import Kernel, offset
 from pysbm.solvers.layout import OBSERVE, RATES
 from pysbm.solvers.lowering import Equations
-from pysbm.solvers.request import INPUT_SCALE_NAME, Request, initial_name
+from pysbm.solvers.request import INPUT_SCALE_NAME, Request
+from pysbm.solvers.runs import initial_name
 from pysbm.solvers.steppers import library
 
 # Compiled graphs find their program here by its key, so they hold no address and can be cached.

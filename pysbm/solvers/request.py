@@ -17,10 +17,6 @@ INPUT_SCALE_NAME = "input_scale"
 STOCK_NAME = "initial_stock"
 
 
-def initial_name(pool: str) -> str:
-    return f"initial_{pool}"
-
-
 def change_symbol(pool: str) -> sympy.Symbol:
     """Names a pool's rate of change."""
     return symbol(f"change({pool})")

@@ -10,6 +10,11 @@ from numpy.typing import NDArray
 from pysbm.tables.forcing import Floats, Forcing
 
 
+def initial_name(pool: str) -> str:
+    """Names the value at which a pool starts."""
+    return f"initial_{pool}"
+
+
 @dataclass(frozen=True, eq=False)
 class Run:
     """One continuous simulation.
@@ -22,7 +27,7 @@ class Run:
         Strictly increasing times at which results are wanted.
     changes
         Increasing times, after the start, at which parameters take new values. They cut the
-        run into ``len(changes) + 1`` periods.
+        run into periods.
     spinup
         The forcing that sets the start. Without one, the run's own forcing serves.
     """
@@ -32,6 +37,10 @@ class Run:
     times: Floats
     changes: Floats = field(default_factory=lambda: np.empty(0))
     spinup: Forcing | None = None
+
+    @property
+    def periods(self) -> int:
+        return len(self.changes) + 1
 
 
 @dataclass(frozen=True, eq=False)

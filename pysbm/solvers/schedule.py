@@ -36,7 +36,7 @@ def build_schedule(
 ) -> Integers:
     """Pack the runs into one array. ``lookup[period]`` says where that period's values are."""
     lanes = request.lanes
-    first_periods = np.cumsum([0, *(len(run.changes) + 1 for run in runs)])
+    first_periods = np.cumsum([0, *(run.periods for run in runs)])
     first_points = np.cumsum([0, *(len(run.times) for run in runs)])
     instructions, lookups, rows = [], [], []
     lookup_count = row_count = 0

@@ -11,8 +11,8 @@ import sympy
 from pysbm.errors import ModelError
 from pysbm.solvers import regrid
 from pysbm.solvers.problem import is_tensor
-from pysbm.solvers.request import INPUT_SCALE_NAME, initial_name
-from pysbm.solvers.runs import Results, Run, Start, State, Varying
+from pysbm.solvers.request import INPUT_SCALE_NAME
+from pysbm.solvers.runs import Results, Run, Start, State, Varying, initial_name
 from pysbm.solvers.settings import SAMPLING, Solver
 from pysbm.solvers.starts import computed_start, per_period
 from pysbm.solvers.stepping import solve
@@ -77,9 +77,7 @@ class SystemSimulator:
     @property
     def inputs(self) -> sympy.Expr:
         system = self.system
-        if "C" not in system.all_elements:
-            return sympy.S.Zero
-        return system.expand(system.written_out(system.budget("C").inflow))
+        return system.expand(system.written_out(system.carbon_input))
 
     def run(
         self,
@@ -184,7 +182,7 @@ class SystemSimulator:
             for n, v in values.items()
             if v is None
         ]
-        periods = sum(len(run.changes) + 1 for run in runs)
+        periods = sum(run.periods for run in runs)
         layered = {initial_name(name) for name, pool in system.pools.items() if pool.layered}
         for name, value in values.items():
             if value is None or isinstance(value, Varying):

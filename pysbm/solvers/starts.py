@@ -6,13 +6,12 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import sympy
 
 from pysbm.errors import ModelError, unknown_name
 from pysbm.solvers import regrid
 from pysbm.solvers.problem import is_tensor
-from pysbm.solvers.request import INPUT_SCALE_NAME, STOCK_NAME, change_symbol, initial_name
-from pysbm.solvers.runs import Run, Start, Varying
+from pysbm.solvers.request import INPUT_SCALE_NAME, STOCK_NAME, change_symbol
+from pysbm.solvers.runs import Run, Start, Varying, initial_name
 from pysbm.solvers.settings import Solver
 from pysbm.solvers.stepping import solve
 from pysbm.system import System
@@ -23,7 +22,7 @@ def computed_start(
     system: System, solver: Solver, runs: Sequence[Run], values: Mapping[str, Any], start: Start
 ) -> dict[str, Any]:
     """``initial_<pool>`` for each run, and with a stock ``input_scale`` and ``initial_input``."""
-    firsts = np.cumsum([0, *(len(run.changes) + 1 for run in runs)])[:-1]
+    firsts = np.cumsum([0, *(run.periods for run in runs)])[:-1]
     values = {
         name: Varying(value.values, value.index[firsts]) if isinstance(value, Varying) else value
         for name, value in values.items()
@@ -62,7 +61,7 @@ def computed_start(
 
 def per_period(per_run: Mapping[str, Any], runs: Sequence[Run]) -> dict[str, Varying]:
     """Give every period of a run that run's value, or its values by layer."""
-    run_of = np.repeat(np.arange(len(runs)), [len(run.changes) + 1 for run in runs])
+    run_of = np.repeat(np.arange(len(runs)), [run.periods for run in runs])
     return {name: _by_run(value, run_of, len(runs)) for name, value in per_run.items()}
 
 
@@ -95,7 +94,6 @@ def _one_cycle(run: Run) -> Run:
 def _mean_input(
     system: System, solver: Solver, runs: Sequence[Run], values: Mapping[str, Any]
 ) -> Any:
-    inflow = system.budget("C").inflow if "C" in system.all_elements else sympy.S.Zero
     cycles = [_one_cycle(run) for run in runs]
     lengths = np.array([run.times[0] - run.forcing.times[0] for run in cycles])
-    return solve(system, solver, cycles, values, (), [inflow])[0] / lengths
+    return solve(system, solver, cycles, values, (), [system.carbon_input])[0] / lengths

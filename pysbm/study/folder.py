@@ -12,7 +12,7 @@ from uuid import uuid4
 
 from filelock import FileLock, Timeout
 
-from pysbm.calibration.storage import atomic_write
+from pysbm.atomic import atomic_write
 from pysbm.errors import StudyError
 
 EARLIER = "earlier"

@@ -175,6 +175,11 @@ class System:
                     outflow.append(flow)
         return Budget(sympy.Add(*stock), sympy.Add(*inflow), sympy.Add(*outflow))
 
+    @property
+    def carbon_input(self) -> sympy.Expr:
+        """The inflow of the carbon budget; zero in a model without carbon."""
+        return self.budget("C").inflow if "C" in self.all_elements else sympy.S.Zero
+
     def flows(self) -> list[tuple[str | None, str | None, str | None, sympy.Expr]]:
         """``(source, target, name, rate)`` for each arrow of a diagram; None is the outside."""
         arrows = []

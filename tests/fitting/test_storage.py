@@ -6,7 +6,8 @@ import pandas as pd
 import pytest
 import xarray as xr
 
-from pysbm.calibration.storage import atomic_write, load, save
+from pysbm.atomic import atomic_write
+from pysbm.calibration.storage import load, save
 from pysbm.errors import FitError
 
 

@@ -5,7 +5,6 @@ An entry is named by the hash of the very text that it was compiled from, so non
 
 import hashlib
 import os
-import tempfile
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
@@ -14,6 +13,8 @@ from pathlib import Path
 import llvmlite
 import llvmlite.binding as llvm
 import platformdirs
+
+from pysbm.atomic import atomic_write
 
 _DIGEST_SIZE = hashlib.sha256().digest_size
 # Machine code lives as long as its engine, and compiled samplers hold only its address.
@@ -71,9 +72,5 @@ def _read(path: Path) -> bytes | None:
 
 def _write(path: Path, code: bytes) -> None:
     # A cache that cannot be written costs only time.
-    with suppress(OSError):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-            partial = Path(folder, path.name)
-            partial.write_bytes(hashlib.sha256(code).digest() + code)
-            partial.replace(path)
+    with suppress(OSError), atomic_write(path) as temporary:
+        temporary.write_bytes(hashlib.sha256(code).digest() + code)
