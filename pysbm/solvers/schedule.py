@@ -1,13 +1,13 @@
 """What happens when: runs laid out as instructions for the time loop.
 
 A node is a time at which drivers or parameters change, an event falls or a result is wanted. No
-stepper ever crosses one. Runs are packed side by side in blocks, one to a lane; a run that is
-shorter than its neighbours waits at its last node.
+stepper ever crosses one. Runs are packed side by side in blocks, one to a lane.
 """
 
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, fields
+from functools import cache, partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,20 +17,44 @@ from pysbm.solvers.layout import ENTER, JUMP, OBSERVE, PARAMETERS, PLAN, REFINE,
 from pysbm.solvers.request import Request
 from pysbm.solvers.runs import Run
 from pysbm.solvers.settings import LIBRARY_METHODS
-from pysbm.tables.forcing import Floats
+from pysbm.tables.forcing import Floats, Forcing
 
 type Integers = NDArray[np.int64]
+type Flags = NDArray[np.bool_]
 
 # Beyond this many doubles, the allocator maps fresh pages at every call, and it is quicker to
 # solve a block again.
 _LARGEST_TAPE = 4_000_000
 _CACHE_LINE = 8
+_NOTHING = np.empty(0)
 # About how many copies of the state one call puts on the tape, where that is not a dozen.
 _FRAMES = {"map": 3, "backward_euler": 1, "settling": 1}
 
 
-class _Nodes(NamedTuple):
-    rows: Floats
+@dataclass(frozen=True, eq=False)
+class _Timeline:
+    """A run's nodes, without the numbers. Many sites tend to have the same one.
+
+    For each node, ``sources`` is the row of the drivers, and ``points`` the result or else -1.
+    """
+
+    times: Floats
+    sources: Integers
+    periods: Integers
+    points: Integers
+    jumps: Flags
+
+    def __len__(self) -> int:
+        return len(self.times)
+
+
+@dataclass(frozen=True)
+class _Block:
+    """The calls for timelines side by side. The tables count from each run's own first entry."""
+
+    size: int
+    nodes: Integers
+    kinds: Integers
     periods: Integers
     points: Integers
 
@@ -39,146 +63,173 @@ def build_schedule(
     request: Request, method: str, runs: Sequence[Run], lookup: Integers, value_count: int
 ) -> Integers:
     """Pack the runs into one array. ``lookup[period]`` says where that period's values are."""
-    lanes = request.lanes
+    lanes, row_size = request.lanes, request.row_size * request.lanes
     first_periods = np.cumsum([0, *(run.periods for run in runs)])
     first_points = np.cumsum([0, *(len(run.times) for run in runs)])
-    instructions, lookups, rows = [], [], []
+    timeline_of, block_of = by_content(_timeline), cache(partial(_block, request, method))
+    timelines = [timeline_of(*_moments(request, run)) for run in runs]
+    # Spare lanes repeat the last run, and report nothing.
+    seats = np.arange(len(runs) + -len(runs) % lanes).reshape(-1, lanes)
+    members = np.minimum(seats, len(runs) - 1)
+    blocks = [block_of(*(timelines[i] for i in numbers)) for numbers in members]
+
+    instructions, lookups = [], []
     lookup_count = row_count = 0
-    for first in range(0, len(runs), lanes):
-        members = range(first, min(first + lanes, len(runs)))
-        block = _side_by_side(
-            [_nodes(request, runs[i], first_periods[i], first_points[i]) for i in members], lanes
-        )
-        due = _due(request, method, block)
-        nodes, kinds = np.nonzero(due)
+    for block, numbers, is_real in zip(blocks, members, seats == members, strict=True):
         tables = (
-            lookup[block.periods[due[:, PARAMETERS]]].swapaxes(1, 2),
-            block.points[due[:, OBSERVE]],
+            lookup[block.periods + first_periods[numbers]].swapaxes(1, 2),
+            np.where(is_real & (block.points >= 0), block.points + first_points[numbers], -1),
         )
-        places = np.zeros_like(nodes)
+        places = np.zeros_like(block.nodes)
         for kind, table in zip((PARAMETERS, OBSERVE), tables, strict=True):
-            places[kinds == kind] = lookup_count + np.arange(len(table)) * math.prod(
-                table.shape[1:]
-            )
+            size = math.prod(table.shape[1:])
+            places[block.kinds == kind] = lookup_count + np.arange(len(table)) * size
             lookup_count += table.size
             lookups.append(table.ravel())
         instructions.append(
-            np.stack([kinds, row_count + nodes * block.rows[0].size, places], 1).ravel()
+            np.stack([block.kinds, row_count + block.nodes * row_size, places], 1).ravel()
         )
-        rows.append(block.rows.ravel().view(np.int64))
-        row_count += block.rows.size
+        row_count += block.size * row_size
 
     sections = {
-        "block_starts": [np.cumsum([0, *(len(part) // 3 for part in instructions)])],
+        "block_starts": [np.cumsum([0, *(len(block.nodes) for block in blocks)])],
         "instructions": instructions,
         "lookups": lookups,
-        "rows": rows,
     }
     head = np.zeros(1, dtype=layout.SCHEDULE)
     position = head.itemsize // 8
     for name, parts in sections.items():
         head[name] = position
         position += sum(map(len, parts))
-    layers = len(request.system.thickness)
-    width = request.result_size
-    states = width + sum(
-        request.stretch or layers * pool.layered or 1 for pool in request.system.pools.values()
-    )
-    calls = sections["block_starts"][0][-1] + 60 * len(instructions)
-    frame = (states + 2) * (1 if request.stretch else _FRAMES.get(method, 12)) + lookup.shape[1]
-    head["key"], head["value_count"] = request.key, value_count
-    head["runs"], head["blocks"], head["points"] = len(runs), len(instructions), first_points[-1]
-    head["result_size"] = width * first_points[-1]
-    head["block_tape_size"] = calls * frame * lanes // len(instructions)
-    head["tape_size"] = (
-        1 + _CACHE_LINE + len(instructions) + min(calls * frame * lanes, _LARGEST_TAPE)
-    )
+    head["key"], head["value_count"], head["rows"] = request.key, value_count, position
+    head["runs"], head["blocks"], head["points"] = len(runs), len(blocks), first_points[-1]
+    head["result_size"] = request.result_size * first_points[-1]
+    tape_size = _tape_size(request, method, blocks, lookup.shape[1])
+    head["block_tape_size"] = tape_size // len(blocks)
+    head["tape_size"] = 1 + _CACHE_LINE + len(blocks) + min(tape_size, _LARGEST_TAPE)
+
     # A vector that straddles two cache lines takes twice as long to read.
-    memory = np.empty(position + _CACHE_LINE, dtype=np.int64)
-    skipped = -(memory.ctypes.data // 8 + head["rows"][0]) % _CACHE_LINE
+    memory = np.empty(position + row_count + _CACHE_LINE, dtype=np.int64)
+    skipped = -(memory.ctypes.data // 8 + position) % _CACHE_LINE
+    schedule = memory[skipped : skipped + position + row_count]
     pieces = [head.view(np.int64), *(part for parts in sections.values() for part in parts)]
-    return np.concatenate(pieces, out=memory[skipped : skipped + position])
+    np.concatenate(pieces, out=schedule[:position])
+    rows = schedule[position:].view(np.float64).reshape(-1, request.row_size, lanes)
+    for block, numbers in zip(blocks, members, strict=True):
+        for lane, number in enumerate(numbers):
+            _fill(rows[: block.size, :, lane], request, runs[number], timelines[number])
+        rows = rows[block.size :]
+    return schedule
 
 
 def head_of(schedule: Integers) -> np.void:
     return schedule[: layout.SCHEDULE.itemsize // 8].view(layout.SCHEDULE)[0]
 
 
-def _nodes(request: Request, run: Run, first_period: int, first_point: int) -> _Nodes:
-    forcing = run.forcing
-    drivers = np.zeros((len(forcing.times), request.row_size - 1 - len(request.events)))
-    drivers[:, : request.interpolates] = forcing.times[:, None]
-    column = int(request.interpolates)
+def by_content[T](function: Callable[..., T]) -> Callable[..., T]:
+    """Remember results for vectors of equal content, such as the times that many sites share."""
+    known: dict[tuple[bytes, ...], T] = {}
+
+    def remembering(*vectors: NDArray[np.generic]) -> T:
+        key = tuple(vector.tobytes() for vector in vectors)
+        if key not in known:
+            known[key] = function(*vectors)
+        return known[key]
+
+    return remembering
+
+
+def _columns(request: Request, forcing: Forcing) -> Iterator[Floats]:
+    """What a row holds between its time and its events."""
+    if request.interpolates:
+        yield forcing.times
     for name, driver in request.columns.items():
-        for table in (forcing.drivers, forcing.slopes)[: 1 + driver.interpolated]:
-            if name in table:
-                drivers[:, column : column + (driver.layers or 1)] = table[name].reshape(
-                    len(drivers), -1
-                )
-            column += driver.layers or 1
-    events = [forcing.events.get(name, (np.empty(0), np.empty(0))) for name in request.events]
+        yield forcing.drivers[name]
+        if driver.interpolated:
+            yield forcing.slopes.get(name, np.zeros_like(forcing.drivers[name]))
 
-    # Rows of a fixed-step model are its steps; elsewhere only a row that differs is a node.
-    differs = np.ones(len(forcing.times), dtype=bool)
-    if request.step is None:
-        differs[1:] = (drivers[1:] != drivers[:-1]).any(axis=1)
-    times = np.concatenate(
-        [forcing.times[differs], run.times, run.changes, *(at for at, _ in events)]
-    )
-    start, last = forcing.times[0], run.times[-1] if len(run.times) else forcing.times[0]
-    times = np.unique(times[(times >= start) & (times <= last)])
 
-    rows = np.zeros((len(times), request.row_size))
-    rows[:, 0] = times
-    rows[:, 1 : 1 + column] = drivers[np.searchsorted(forcing.times, times, "right") - 1]
-    for column, (at, amounts) in enumerate(events, start=1 + drivers.shape[1]):
-        inside = (at >= start) & (at < last)
-        np.add.at(rows[:, column], np.searchsorted(times, at[inside]), amounts[inside])
+def _events(request: Request, forcing: Forcing) -> list[tuple[Floats, Floats]]:
+    return [forcing.events.get(name, (_NOTHING, _NOTHING)) for name in request.events]
+
+
+def _moments(request: Request, run: Run) -> tuple[NDArray[np.generic], ...]:
+    """Rows of a fixed-step model are its steps; elsewhere only a row that differs is a node."""
+    forcing = run.forcing
+    differs = np.full(len(forcing.times), request.step is not None)
+    differs[0] = True
+    for column in _columns(request, forcing) if request.step is None else ():
+        differs[1:] |= _changes(column)[1:]
+    events = np.concatenate([_NOTHING, *(at for at, _ in _events(request, forcing))])
+    return forcing.times, differs, run.times, run.changes, events
+
+
+def _timeline(
+    rows: Floats, differs: Flags, wanted: Floats, changes: Floats, events: Floats
+) -> _Timeline:
+    times = np.concatenate([rows[differs], wanted, changes, events])
+    times = np.unique(times[(times >= rows[0]) & (times <= wanted.max(initial=rows[0]))])
+    sources = np.flatnonzero(differs)[np.searchsorted(rows[differs], times, "right") - 1]
     points = np.full(len(times), -1)
-    points[np.searchsorted(times, run.times)] = first_point + np.arange(len(run.times))
-    return _Nodes(rows, first_period + np.searchsorted(run.changes, times, "right"), points)
+    points[np.searchsorted(times, wanted)] = np.arange(len(wanted))
+    jumps = np.isin(times, events) & (times < times[-1])
+    return _Timeline(times, sources, np.searchsorted(changes, times, "right"), points, jumps)
 
 
-def _side_by_side(members: Sequence[_Nodes], lanes: int) -> _Nodes:
-    """Lanes become the last axis. Spare lanes repeat the last run, and report nothing."""
-    count = max(len(member.rows) for member in members)
-    rows = np.empty((count, members[0].rows.shape[1], lanes))
-    periods, points = np.empty((count, lanes), dtype=np.int64), np.full((count, lanes), -1)
-    for lane in range(lanes):
-        member = members[min(lane, len(members) - 1)]
-        own = len(member.rows)
-        rows[:own, :, lane], rows[own:, :, lane] = member.rows, member.rows[-1]
-        periods[:own, lane], periods[own:, lane] = member.periods, member.periods[-1]
-        if lane < len(members):
-            points[:own, lane] = member.points
-    return _Nodes(rows, periods, points)
+def _fill(rows: Floats, request: Request, run: Run, timeline: _Timeline) -> None:
+    """Write one lane. A run that is shorter than its neighbours waits at its last node."""
+    own, times, first = rows[: len(timeline)], timeline.times, 1
+    own[:, 0] = times
+    for column in _columns(request, run.forcing):
+        width = column.size // len(column)
+        own[:, first : first + width] = column.take(timeline.sources, 0).reshape(len(own), width)
+        first += width
+    for number, (at, amounts) in enumerate(_events(request, run.forcing), start=first):
+        inside = (at >= times[0]) & (at < times[-1])
+        own[:, number] = np.bincount(np.searchsorted(times, at[inside]), amounts[inside], len(own))
+    rows[len(own) :] = own[-1]
 
 
-def _due(request: Request, method: str, block: _Nodes) -> NDArray[np.bool_]:
+def _changes(values: NDArray[np.generic]) -> Flags:
+    changed = (values[1:] != values[:-1]).any(axis=tuple(range(1, values.ndim)))
+    return np.concatenate([[True], changed])
+
+
+def _block(request: Request, method: str, *timelines: _Timeline) -> _Block:
     """Which kernels to call at each node."""
-
-    def changes(values: NDArray[np.generic]) -> NDArray[np.bool_]:
-        return np.r_[True, (values[1:] != values[:-1]).any(axis=tuple(range(1, values.ndim)))]
-
-    first_event = request.row_size - len(request.events)
-    due = np.zeros((len(block.rows), STEP + 1), dtype=bool)
+    node = np.arange(max(map(len, timelines)))
+    times, sources, periods, points, jumps = (
+        np.stack([getattr(line, part.name).take(node, mode="clip") for line in timelines], axis=1)
+        for part in fields(_Timeline)
+    )
+    points[node[:, None] >= [len(line) for line in timelines]] = -1
+    due = np.zeros((len(node), STEP + 1), dtype=bool)
     due[0, START] = True
-    due[:, PARAMETERS] = changes(block.periods)
-    due[:, OBSERVE] = (block.points >= 0).any(axis=1)
-    due[:, JUMP] = block.rows[:, first_event:].any(axis=(1, 2))
+    due[:, PARAMETERS] = _changes(periods)
+    due[:, OBSERVE] = (points >= 0).any(axis=1)
+    due[:, JUMP] = jumps.any(axis=1)
     due[:, STEP] = True
     if method in ("backward_euler", "settling"):
         due[:, PLAN] = due[:, REFINE] = True
     elif method == "map":
         due[:, ENTER] = due[:, PARAMETERS] & (not request.stretch)
     else:
-        renewed = due[:, PARAMETERS] | changes(block.rows[:, 1:first_event])
+        renewed = due[:, PARAMETERS] | _changes(sources)
         if method == "exponential":
-            lengths = np.diff(block.rows[:, 0], axis=0, append=block.rows[-1:, 0])
-            due[:, PLAN] = due[:, REFINE] = renewed | changes(lengths)
+            lengths = np.diff(times, axis=0, append=times[-1:])
+            due[:, PLAN] = due[:, REFINE] = renewed | _changes(lengths)
         else:
             due[:, ENTER] = renewed
             due[:, PLAN] = renewed | due[:, JUMP] if method in LIBRARY_METHODS else True
             due[:, REFINE] = method == "switching"
     due[-1, JUMP:] = False
-    return due
+    nodes, kinds = np.nonzero(due)
+    return _Block(len(node), nodes, kinds, periods[due[:, PARAMETERS]], points[due[:, OBSERVE]])
+
+
+def _tape_size(request: Request, method: str, blocks: Sequence[_Block], value_count: int) -> int:
+    """A guess. A block that does not fit is solved again."""
+    layers, pools = len(request.system.thickness), request.system.pools.values()
+    states = request.result_size + sum(request.stretch or layers * p.layered or 1 for p in pools)
+    frame = (states + 2) * (1 if request.stretch else _FRAMES.get(method, 12)) + value_count
+    return sum(len(block.nodes) + 60 for block in blocks) * frame * request.lanes

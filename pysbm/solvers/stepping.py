@@ -12,10 +12,11 @@ from pysbm.solvers import regrid
 from pysbm.solvers.problem import Problem
 from pysbm.solvers.request import TAKEN, WANTED, is_rate
 from pysbm.solvers.runs import Run
+from pysbm.solvers.schedule import Integers, by_content
 from pysbm.solvers.settings import Solver
 from pysbm.system import System
 from pysbm.system.expressions import symbol
-from pysbm.tables.forcing import Forcing
+from pysbm.tables.forcing import Floats, Forcing
 
 # Up to this many runs of a fixed step are quicker one by one, each in stretches of many steps.
 _FEW_RUNS, _STRETCH = 3, 32
@@ -45,19 +46,27 @@ def solve(
     is_plain = not (is_implicit or system.thickness or unknowns or options)
     in_stretches = is_plain and len(runs) <= _FEW_RUNS and longest >= 4 * _STRETCH * step
     lagging = [is_implicit and is_rate(system, instant) for instant in instants]
-    on_grid, befores, afters, shares, first_point = [], [], [], [], 0
-    for run in runs:
-        start = run.forcing.times[0]
-        steps = regrid.steps_before(run.times, start, step)
-        share = (run.times - start) / step - steps
+
+    @by_content
+    def around(times: Floats, start: Floats) -> tuple[Floats, Integers, Integers, Floats]:
+        """The steps to report, and for each time the ones before and after, and how far between."""
+        steps = regrid.steps_before(times, start[0], step)
+        share = (times - start) / step - steps
         share[share <= regrid.ROUNDING] = 0
         following = steps + (any(lagging) or (share > 0) * (is_implicit or bool(totals)))
         wanted, points = np.unique(np.r_[steps, following], return_inverse=True)
+        return start + step * wanted, points[: len(steps)], points[len(steps) :], share
+
+    on_grid, befores, afters, shares, first_point = [], [], [], [], 0
+    for run in runs:
+        start, changes = run.forcing.times[0], run.changes
+        wanted, before, after, share = around(run.times, run.forcing.times[:1])
         forcing = regrid.in_steps(system, run.forcing, step, run.times.max(initial=start))
-        changes = start + step * regrid.steps_before(run.changes, start, step)
-        on_grid.append(replace(run, forcing=forcing, times=start + step * wanted, changes=changes))
-        befores.append(first_point + points[: len(steps)])
-        afters.append(first_point + points[len(steps) :])
+        if len(changes):
+            changes = start + step * regrid.steps_before(changes, start, step)
+        on_grid.append(replace(run, forcing=forcing, times=wanted, changes=changes))
+        befores.append(first_point + before)
+        afters.append(first_point + after)
         shares.append(share)
         first_point += len(wanted)
     before, after, share = map(np.concatenate, (befores, afters, shares))
