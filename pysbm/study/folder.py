@@ -1,11 +1,13 @@
 """A results folder that knows which of its files pysbm wrote, and from what."""
 
+import errno
 import hashlib
 import json
 import shutil
+import time
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 from uuid import uuid4
@@ -19,6 +21,7 @@ from pysbm.tables.writing import write_csv
 
 EARLIER = "earlier"
 REPORT = "report.html"
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 type Log = Callable[[str], None]
 
@@ -28,11 +31,17 @@ class Folder:
     """Each file has a record of its own under ``.pysbm``."""
 
     path: Path
+    _backup_name: str = field(
+        default_factory=lambda: f"{time.strftime('%Y-%m-%d-%H%M')}-{uuid4().hex[:6]}"
+    )
 
     @classmethod
     @contextmanager
-    def locked(cls, path: Path, names: Collection[str]) -> Iterator[Self]:
-        """Hold a folder in which to write ``names``, unless that would overwrite another's file."""
+    def locked(cls, path: Path, names: Collection[str], log: Log = print) -> Iterator[Self]:
+        """Hold a folder in which to write ``names``, unless that would overwrite another's file.
+
+        What `clear` takes away is deleted only if the block ends without error.
+        """
         folder = cls(path)
         if path.exists() and not path.is_dir():
             raise StudyError(f"{path} is a file. Choose a folder for the results with --out.")
@@ -49,6 +58,14 @@ class Folder:
         try:
             shutil.rmtree(folder._private / "unfinished", ignore_errors=True)
             yield folder
+        except BaseException:
+            if folder._backup.exists():
+                log(f"The last run's results are kept in {folder._backup}.")
+            raise
+        else:
+            shutil.rmtree(folder._backup, ignore_errors=True)
+            with suppress(OSError):  # It holds something.
+                (path / EARLIER).rmdir()
         finally:
             lock.release()
 
@@ -62,24 +79,24 @@ class Folder:
         names = (path.relative_to(records).with_suffix("") for path in records.rglob("*.json"))
         return sorted(name.as_posix() for name in names if (self.path / name).is_file())
 
-    def clear(self, keep: Collection[str] = ()) -> list[Path]:
-        """Take an earlier run's files out of sight, and return where any were moved.
+    def clear(self, keep: Collection[str] = (), log: Log | None = None) -> list[Path]:
+        """Take an earlier run's files out of sight, and return those that stay in ``earlier``.
 
-        Tables and pages are quickly made again, and are deleted. Fits are not, and files edited
-        since are the user's: both move to ``earlier``.
+        Fits stay there, as do files edited since, which are the user's. The rest wait there only
+        until this run has replaced them.
         """
         moved = []
         for name in (name for name in self.written() if name not in keep):
-            path, target = self.path / name, self.path / EARLIER / name
-            intact = self._is_intact(name)
-            if intact and path.suffix != ".nc":
-                path.unlink()
-            else:
+            path, target = self.path / name, self._backup / name
+            if path.suffix == ".nc" or not self._is_intact(name):
                 # Named for its content, so that it replaces nothing but its own copy.
-                target = target.with_stem(f"{path.stem}-{_digest(path)[:12]}")
-                target.parent.mkdir(parents=True, exist_ok=True)
-                moved.append(path.replace(target))
+                target = (self.path / EARLIER / name).with_stem(f"{path.stem}-{_digest(path)[:12]}")
+                moved.append(target)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            path.replace(target)
             self._record_path(name).unlink()
+        if moved and log:
+            log(f"Moved {len(moved)} outdated or edited file(s) to {self.path / EARLIER}.")
         return moved
 
     @contextmanager
@@ -95,8 +112,19 @@ class Folder:
                 record.write_text(json.dumps({"inputs": inputs, "sha256": _digest(temporary)}))
             (self.path / name).parent.mkdir(parents=True, exist_ok=True)
             temporary.replace(self.path / name)
+        except OSError as error:
+            if error.errno not in _NO_ROOM:
+                raise
+            raise StudyError(
+                f"Cannot write {self.path / name}: {error.strerror}. Finished files are kept:"
+                " make room, and run the same command again."
+            ) from error
         finally:
             temporary.unlink(missing_ok=True)
+
+    @property
+    def _backup(self) -> Path:
+        return self.path / EARLIER / self._backup_name
 
     @property
     def _private(self) -> Path:

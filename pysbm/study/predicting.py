@@ -68,9 +68,9 @@ def predict(
 
     beside = fits if fits.is_dir() else fits.parent
     target = beside / PREDICTIONS if out is None else Path(out).expanduser()
-    with Folder.locked(target, [REPORT, *(f"{name}.csv" for name in outlook.names)]) as folder:
+    names = [REPORT, *(f"{name}.csv" for name in outlook.names)]
+    with Folder.locked(target, names, log) as folder:
         refuse_results(folder)
-        folder.clear()
         work = partial(_predicted, outlook, sampling.seed)
         done = dict(run_all(work, list(loaded.items()), workers))
         tables = {
@@ -78,7 +78,9 @@ def predict(
             for name in outlook.names
         }
         title = f"Predictions from {fits.absolute().name}"
-        write_results(folder, tables, report.page(title, "", [done[n][1] for n in loaded], tables))
+        page = report.page(title, "", [done[label][1] for label in loaded], tables)
+        folder.clear(log=log)
+        write_results(folder, tables, page)
     for label in (label for label in loaded if not done[label][1].converged):
         log(f"The fit of {label} has not converged, so its predictions may be wrong.")
     return Results(target, tables)

@@ -29,7 +29,7 @@ def check_priors(study: Study, out: str | Path | None = None, *, log: Log = prin
     """
     target = Path("results", study.name, "priors") if out is None else Path(out).expanduser()
     names = [_TABLE, *(name for analysis in study.analyses.values() for name in analysis.tables)]
-    with Folder.locked(target, [REPORT, *(f"{name}.csv" for name in names)]) as folder:
+    with Folder.locked(target, [REPORT, *(f"{name}.csv" for name in names)], log) as folder:
         refuse_results(folder)
         problems, rows, accounts = Problems(), {}, []
         for label, recipe in study.recipes.items():
@@ -47,6 +47,6 @@ def check_priors(study: Study, out: str | Path | None = None, *, log: Log = prin
             tables |= findings.tables
             sections += findings.sections
         page = report.page(study.title, study.description, accounts, tables, sections=sections)
-        folder.clear()
+        folder.clear(log=log)
         write_results(folder, tables, page)
     return Results(target, tables)

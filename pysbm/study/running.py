@@ -3,6 +3,7 @@
 import sys
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from pysbm.diagnostics import FitWarning
 from pysbm.report import efflux
 from pysbm.study import analyses
 from pysbm.study.analysis import KEPT, Analysis, Context, Findings
-from pysbm.study.folder import EARLIER, REPORT, Folder, Log, write_results
+from pysbm.study.folder import REPORT, Folder, Log, write_results
 from pysbm.study.reading import Study
 from pysbm.study.tasks import Outcome, Task, run_tasks
 from pysbm.tables.writing import stacked
@@ -49,7 +50,7 @@ def run(
     log
         Takes each line of progress.
     """
-    folder = Folder(Path("results", study.name) if out is None else Path(out).expanduser())
+    target = Path("results", study.name) if out is None else Path(out).expanduser()
     wanted = _analyses(study)
     alone = len(study.recipes) == 1 and log is print and sys.stderr.isatty()
     singly = "cross_validation" not in wanted
@@ -66,16 +67,13 @@ def run(
     inputs = {task.file: task.inputs() for task in main + swept}
     names = [*inputs, REPORT, *(f"{name}.csv" for name in _table_names(study, wanted))]
     names += ["efflux.csv"] * any(task.splits_efflux for task in main)
-    with Folder.locked(folder.path, names), outside.using(workers):
+    with Folder.locked(target, names, log) as folder, outside.using(workers), ExitStack() as held:
         finished = [file for file, key in inputs.items() if folder.holds(file, key)]
         if all(task.file in finished for task in main):
             finished += [file for file in folder.written() if file.startswith(f"{KEPT}/")]
-        if moved := folder.clear(keep=finished):
-            log(f"Moved {len(moved)} outdated or edited file(s) to {folder.path / EARLIER}.")
-        derived = Folder(folder.path / PREDICTIONS)
-        if derived.written() and any(path.suffix == ".nc" for path in moved):
-            with Folder.locked(derived.path, ()):
-                derived.clear()
+        outdated = any(path.suffix == ".nc" for path in folder.clear(finished, log))
+        if outdated and Folder(target / PREDICTIONS).written():
+            held.enter_context(Folder.locked(target / PREDICTIONS, (), log)).clear(log=log)
         # The sweep waits for the main fits, so that it finds each model compiled.
         outcomes, points = (run_tasks(tasks, folder, workers, log) for tasks in (main, swept))
         fits = {o.task.label: o.fit for o in outcomes if o.fit is not None}
@@ -108,7 +106,7 @@ def run(
         )
         write_results(folder, tables, page)
     log(verdict(tables["comparison"]))
-    return Results(folder.path, tables)
+    return Results(target, tables)
 
 
 def _analyses(study: Study) -> dict[str, Analysis]:
