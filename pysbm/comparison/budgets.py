@@ -193,8 +193,13 @@ def years_of_rows(plan: Plan) -> pd.Series:
 
 
 def _misfits(fit: xr.DataTree) -> pd.DataFrame:
-    rows = calibration.fitted(fit).join(years_of_rows(required_recipe(fit).plan), how="inner")
-    rows["part"] = ""
+    plan = required_recipe(fit).plan
+    rows = calibration.fitted(fit).join(years_of_rows(plan), how="inner")
+    # A flux that is scored by its summaries is represented by its finest means.
+    sources = {m.source: m.source for m in plan.measurements.values()}
+    for statistic in ("annual_mean", "monthly_mean"):
+        sources |= {s: f"{s}_{statistic}" for s in sources if f"{s}_{statistic}" in plan.errors}
+    rows = rows.assign(variable=rows["variable"].map({v: s for s, v in sources.items()}), part="")
     groups = rows.groupby([*RUN, "year", "variable", "part"])
     misfit = groups["mean"].sum() / groups["value"].sum() - 1
     return pd.DataFrame({"observations": groups.size(), "misfit": misfit}).reset_index()

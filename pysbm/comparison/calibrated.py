@@ -1,10 +1,10 @@
 """A fit with its model: densities at any point, and the same model on fewer observations."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -13,17 +13,20 @@ import pytensor
 import pytensor.tensor as pt
 import xarray as xr
 from pymc.distributions.moments.means import mean
+from pytensor.graph import graph_replace
 
 from pysbm import calibration
 from pysbm.calibration import residuals
 from pysbm.calibration.draws import compile_draws
 from pysbm.calibration.factory import EXPECTED
+from pysbm.calibration.plan import Plan
 from pysbm.calibration.points import flattened, split, unconstrained
-from pysbm.calibration.recipe import Recipe
+from pysbm.calibration.recipe import Recipe, required_recipe
 from pysbm.comparison.bridge import ERROR_OF_OUTSIDE, WANTED_ERROR
 from pysbm.comparison.loo import scorable
 from pysbm.comparison.pointwise import (
     Mask,
+    fitted_rows,
     is_outside,
     log_likelihood,
     observation_table,
@@ -69,6 +72,21 @@ def pointwise_terms(model: pm.Model, names: Sequence[str]) -> Any:
     """Return the graph of the log density of each observation, in the order of `identities`."""
     terms = model.logp([model[name] for name in names], sum=False)
     return pt.concatenate([term.ravel() for term in terms])
+
+
+class Given(NamedTuple):
+    """The observations that a fit has ``kept``, and the ``constants`` of its model.
+
+    Some of those come from the observations: ARMA coefficients, and the widths of default priors.
+    """
+
+    kept: Mask
+    constants: Mapping[str, float]
+
+    @classmethod
+    def of(cls, fit: xr.DataTree, kept: Mask) -> "Given":
+        recipe = calibration.recipe_of(fit)
+        return cls(kept, recipe.plan.parameters.prior.constants if recipe else {})
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,7 +137,7 @@ class Calibrated:
 
     @property
     def kept(self) -> Mask:
-        return self.recipe.kept if self.recipe else np.ones(len(self.rows), dtype=bool)
+        return fitted_rows(self.fit)
 
     def fitted_to(self, kept: Mask) -> pm.Model:
         """Return the model of some observations. All such models share their compiled code."""
@@ -132,31 +150,42 @@ class Calibrated:
             pm.Potential("held-out terms", -pt.where(held_out, pt.concatenate(terms), 0.0).sum())
         return model
 
-    def fold_densities(self, kept: Mask, seen: Mask) -> list[Any]:
+    def fold_densities(self, unseen: Given, seen: Given) -> list[Any]:
         """Return three graphs that share one solve.
 
-        They are the log density given the ``kept`` observations, that given all those ``seen``,
-        and what each observation adds to the first, given the earlier ones that are seen.
+        They are the log densities of two posteriors, and what each observation that only the
+        second has ``seen`` adds to the first, given the earlier ones.
         """
-        model = self.model
+        model, kept = self.model, unseen.kept
         if self.recipe is None:
             rest = model.logp([*model.free_RVs, *model.potentials])
-            before = after = added = pointwise_terms(model, scored_names(self.fit))
-        else:
-            given, rest = (model[EXPECTED], model.calibration.population), model.varlogp
-            ours, theirs = (self.recipe.replace(held_out=self.rows.index[~m]) for m in (kept, seen))
-            pairs = (ours, kept), (theirs, seen), (ours, seen)
-            terms = [residuals.terms(recipe, *given, mask) for recipe, mask in pairs]
-            before, after, added = model.replace_rvs_by_values(terms)
-            # A held-out row also informs the kept one after it. Counting that gives the density
-            # given both sides, but only for normal errors: others have no exact form with a gap.
-            plan, both_sides = self.recipe.plan, np.zeros(len(seen), dtype=bool)
-            for name, errors in plan.errors.items():
-                both_sides[plan.slices[name]] = errors.correlated and not errors.sequential
-            rows = np.flatnonzero(seen & both_sides)
-            if (edges := ~kept[rows[:-1]] & kept[rows[1:]]).any():
-                added = added[rows[:-1][edges]].inc((added - before)[rows[1:][edges]])
-        return [rest + before[kept].sum(), rest + after[seen].sum(), added]
+            terms = pointwise_terms(model, scored_names(self.fit))
+            return [rest + terms[kept].sum(), rest + terms[seen.kept].sum(), terms]
+
+        before, after, added = (
+            self._terms(*pair) for pair in ((unseen, kept), (seen, seen.kept), (unseen, seen.kept))
+        )
+        # A held-out row also informs the kept one after it. Counting that gives the density given
+        # both sides, but only for normal errors: others have no exact form with a gap.
+        previous = _previous_rows(self.recipe.plan, seen.kept)
+        if (edges := np.flatnonzero(kept & ~kept[previous])).size:
+            added = added[previous[edges]].inc((added - before)[edges])
+        densities = (
+            self._log_prior(given) + terms[given.kept].sum()
+            for given, terms in ((unseen, before), (seen, after))
+        )
+        return [*densities, added]
+
+    def _log_prior(self, given: Given) -> Any:
+        constants = pt.as_tensor(np.array([*given.constants.values()]))
+        return graph_replace(self.model.varlogp, {self.model["fixed"]: constants})
+
+    def _terms(self, given: Given, seen: Mask) -> Any:
+        model = self.model
+        recipe = required_recipe(model).replace(held_out=self.rows.index[~given.kept])
+        values = model.calibration.population | {n: np.array(x) for n, x in given.constants.items()}
+        terms = residuals.terms(recipe, model[EXPECTED], values, seen)
+        return model.replace_rvs_by_values([terms])[0]
 
     def expected(self) -> Any:
         """Return the graph of each observation's expected value."""
@@ -172,6 +201,15 @@ class Calibrated:
         terms = pointwise_terms(self.model, scored_names(self.fit))
         (found,) = at_points(self.model, [terms])(self.points[:1, :4])
         require_same_terms(found, log_likelihood(self.fit)[:1, :4])
+
+
+def _previous_rows(plan: Plan, seen: Mask) -> np.ndarray:
+    """Return the row before each in its chain of normal errors, or else the row itself."""
+    previous = np.arange(len(seen))
+    for errors, rows in zip(plan.errors.values(), plan.slices.values(), strict=True):
+        if errors.chains and not errors.sequential:
+            previous[rows] = rows.start + errors.chains.neighbours(seen[rows])[0]
+    return previous
 
 
 def can_bridge(diagnosis: Diagnosis) -> bool:

@@ -85,7 +85,7 @@ def cross_validate(
     tests = [times[fold.test].sort_index().sort_values(kind="stable").index for fold in scheme]
     sides = [[posteriors[kept.tobytes()] for kept in pair] for pair in pairs]
     scorings = [
-        (*both, index.get_indexer(test), _seed(seed + 1, both[0].kept.tobytes()))
+        (*both, index.get_indexer(test), _seed(seed + 1, both[0].given.kept.tobytes()))
         for both, test in zip(sides, tests, strict=True)
     ]
     scored = _in_order(joint_score, calibrated, scorings, workers)

@@ -198,9 +198,10 @@ def _grouped(labels: pd.Series, count: int | None = None) -> list[Fold]:
 
 
 def _blocks(layout: Layout, count: int) -> pd.Series:
-    """Cut each run's record into stretches with equally many times."""
-    layout.require_times(BLOCK)
-    times = pd.Series(layout.middle, layout.rows.index)
+    """Cut each run's record into stretches with equally many times. Timeless rows are in none."""
+    times = pd.Series(layout.middle, layout.rows.index).dropna()
+    if times.empty:
+        layout.require_times(BLOCK)
     runs = [layout.rows[name] for name in _RUN] if layout.plan else np.zeros(len(times))
     place = times.groupby(runs).rank(method="dense")
     block = ((place - 0.5) / place.groupby(runs).transform("max") * count).astype(int) + 1

@@ -12,6 +12,7 @@ from scipy.sparse.csgraph import connected_components
 
 from pysbm import calibration
 from pysbm.comparison.loo import scorable
+from pysbm.comparison.pointwise import log_densities
 from pysbm.comparison.power_scaling import sensitivities
 from pysbm.comparison.trade_offs import trade_offs
 from pysbm.diagnostics import diagnose, parameter_draws, require_fit
@@ -179,8 +180,7 @@ def _modes(fit: xr.DataTree, draws: dict[str, Floats], scaled: dict) -> pd.DataF
         return pd.DataFrame(columns=["chains", "log_density"])
     distances = pd.Series(gaps.max(axis=(1, 2)), list(draws))
     names = distances[distances >= _APART].nlargest(_MOST_NAMED).index
-    stats = fit["sample_stats"].dataset if "sample_stats" in fit.children else {}
-    heights = next((stats[n].to_numpy() for n in ("logp", "lp") if n in stats), None)
+    heights = log_densities(fit)
     return pd.DataFrame(
         {
             "chains": ", ".join(map(str, np.flatnonzero(own))),

@@ -12,7 +12,7 @@ import xarray as xr
 from scipy.special import logsumexp
 
 from pysbm import calibration
-from pysbm.comparison.pointwise import identities, is_outside, log_likelihood
+from pysbm.comparison.pointwise import fitted_rows, identities, is_outside, log_likelihood
 from pysbm.diagnostics import FitWarning, diagnose, require_fit
 from pysbm.errors import FitError
 from pysbm.tables.forcing import Floats
@@ -77,6 +77,7 @@ def score(
     *,
     max_matches: int | None = None,
     max_refits: int | None = None,
+    workers: int | None = None,
 ) -> Score:
     """Score each observation as if it had been left out, repairing the unreliable scores.
 
@@ -91,6 +92,8 @@ def score(
     max_matches, max_refits
         The most observations to repair in each way, worst first. By default whatever the kept
         score was made with, or else 100 and 20, and fewer where repairs would outlast the fit.
+    workers
+        The most cores for a refit; by default all. The result does not depend on it.
     """
     require_fit(fit)
     given = {"max_matches": max_matches, "max_refits": max_refits}
@@ -116,14 +119,13 @@ def score(
     if made_with.items() <= kept.items() and kept["had_model"] >= can_repair:
         result = Score(fit["loo"].to_dataset().to_dataframe().set_axis(labels), method, good_k)
     else:
-        efficiency = _relative_efficiency(fit)
-        result = Score(_importance_sampled(values, efficiency).set_axis(labels), method, good_k)
+        result = unrepaired(fit)
         if result.unreliable and can_repair:
             from pysbm.comparison.repair import Repairer
 
             repairer = Repairer(fit, model or calibration.recipe_of(fit).build(), seed)
-            repairer.match_moments(result, efficiency, limits.get("max_matches"))
-            repairer.refit(result, limits.get("max_refits"))
+            repairer.match_moments(result, _relative_efficiency(fit), limits.get("max_matches"))
+            repairer.refit(result, limits.get("max_refits"), workers)
         attrs = {**made_with, "had_model": int(can_repair)}
         fit["loo"] = xr.Dataset.from_dataframe(result.pointwise.copy()).assign_attrs(attrs)
     if result.unreliable:
@@ -135,6 +137,9 @@ def unrepaired(fit: xr.DataTree) -> Score:
     """Score by importance sampling alone, leaving the fit as it is."""
     values = log_likelihood(fit)
     pointwise = _importance_sampled(values, _relative_efficiency(fit)).set_axis(identities(fit))
+    unseen = ~fitted_rows(fit)  # These need no weights.
+    pointwise.loc[unseen, "elpd"] = pointwise["lpd"]
+    pointwise.loc[unseen, ["pareto_k", "original_k"]] = 0.0
     return Score(pointwise, method_of(fit), _good_k(values))
 
 

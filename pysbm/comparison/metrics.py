@@ -1,11 +1,11 @@
 """Measures of fit besides leave-one-out, as Xie et al. 2020 (Biogeosciences 17, 4043) use them."""
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 from scipy.special import logsumexp
 
 from pysbm import calibration
+from pysbm.comparison.baseline import STREAM
 from pysbm.comparison.pointwise import expected_draws, flattened, observation_table
 from pysbm.tables.forcing import Floats
 
@@ -24,15 +24,14 @@ def information_criteria(log_likelihood: Floats) -> dict[str, float]:
 def explained_variance(fit: xr.DataTree) -> dict[str, float]:
     """Return ``r2`` of the posterior-median curve, and the posterior mean of ``bayesian_r2``.
 
-    Variables differ in unit, so each is taken alone, and weighted by its number of observations.
+    Streams differ in unit, so each is taken alone, and weighted by its number of observations.
     """
     observed, expected = flattened(fit, "observed_data"), expected_draws(fit)
     rows, weights = [], []
     if observed is not None and expected is not None:
         expected = expected.reshape(-1, observed.size)
-        variables = observation_table(fit)["variable"].to_numpy()
-        for variable in pd.unique(variables):
-            y, curves = observed[variables == variable], expected[:, variables == variable]
+        for (variable, _), own in observation_table(fit).groupby(STREAM).indices.items():
+            y, curves = observed[own], expected[:, own]
             if np.ptp(y) == 0:
                 continue
             if "recipe" in fit.attrs:

@@ -19,6 +19,7 @@ from pysbm.comparison.patterns import SEASON, TIME, conditions, patterns
 from pysbm.comparison.pointwise import (
     expected_draws,
     identities,
+    log_densities,
     log_likelihood,
     seed_of,
 )
@@ -86,11 +87,11 @@ class Mismatch:
         sentences = [f"{row['variable']}:"]
         if np.isfinite(row["nrmse_median"]):
             r = f" (r = {row['r_median']:.2f})" if np.isfinite(row["r_median"]) else ""
-            sentences.append(f"the RMSE is {row['nrmse_median']:.0%} of the mean{r}.")
+            sentences.append(f"the RMSE is {_percent(row['nrmse_median'])} of the mean{r}.")
         if row["msd"] > 0:
             part = row[list(PARTS)].astype(float).idxmax()
             sentences.append(
-                f"Of the squared error, {row[part] / row['msd']:.0%} is {PARTS[part]}."
+                f"Of the squared error, {_percent(row[part] / row['msd'])} is {PARTS[part]}."
             )
         found = own(self.patterns).query("notable").nlargest(2, "explains")
         for _, one in found.iterrows():
@@ -101,15 +102,14 @@ class Mismatch:
                 trend = (
                     f": the model runs {way} {'later' if subject == TIME else 'where it is high'}"
                 )
-            sentences.append(
-                f"The residuals follow {subject}, which explains {one['explains']:.0%}{trend}."
-            )
+            share = _percent(one["explains"])
+            sentences.append(f"The residuals follow {subject}, which explains {share}{trend}.")
         for _, one in own(self.skill).query("scored == 'held out'").iterrows():
             sentences.append(
                 f"Held out, the bias is {one['bias']:+.3g}{' ' * bool(row['unit'])}{row['unit']},"
-                f" and the 90 % intervals hold {one['coverage']:.0%}."
+                f" and the 90 % intervals hold {_percent(one['coverage'])}."
             )
-        return " ".join(sentences).replace("%", " %").replace("  %", " %")
+        return " ".join(sentences)
 
     def __repr__(self) -> str:
         return "\n".join([*unbeaten([self.lost_to_baseline]), *self.remarks])
@@ -174,6 +174,10 @@ def mismatch(
     return Mismatch(pd.DataFrame(scores), residuals, around, patterns(residuals, around), table)
 
 
+def _percent(share: float) -> str:
+    return f"{100 * share:.0f} %"
+
+
 def _scores(observed: Floats, draws: Floats, best: Floats) -> dict[str, Any]:
     solved = draws[np.isfinite(draws).all(axis=1)]
     size = abs(observed.mean()) or np.nan
@@ -192,20 +196,18 @@ def _scores(observed: Floats, draws: Floats, best: Floats) -> dict[str, Any]:
 
 
 def _best_draw(fit: xr.DataTree) -> tuple:
-    stats = fit["sample_stats"].dataset if "sample_stats" in fit.children else {}
-    name = next((name for name in ("logp", "lp") if name in stats), None)
-    heights = stats[name].to_numpy() if name else log_likelihood(fit).sum(axis=-1)
+    if (heights := log_densities(fit)) is None:
+        heights = log_likelihood(fit).sum(axis=-1)
     return np.unravel_index(heights.argmax(), heights.shape)
 
 
 def _from_prior(fit: xr.DataTree, model: Any, count: int, seed: int) -> tuple[Floats, Floats]:
     """Return the expected values at draws from the prior, and at its middle."""
     from pysbm.comparison.calibrated import Calibrated, at_points
-    from pysbm.comparison.prior_draws import allowed, prior_points
+    from pysbm.comparison.prior_draws import possible_points
 
     calibrated = Calibrated.of(fit, model)
-    points = prior_points(calibrated.model, count, np.random.default_rng(seed))
-    points = points[allowed(calibrated.model, points)]
+    points = possible_points(calibrated.model, count, np.random.default_rng(seed))
     points = np.vstack([points, np.median(points, axis=0)])
     (values,) = at_points(calibrated.model, [calibrated.expected()])(points)
     values[np.isinf(values)] = np.nan

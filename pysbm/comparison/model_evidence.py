@@ -9,13 +9,12 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
-from pysbm import calibration
 from pysbm.calibration.results import checked_count
 from pysbm.calibration.stages import settled
 from pysbm.comparison.bridge import FEWEST_EFFECTIVE, Estimate, log_constant, log_mean
 from pysbm.comparison.calibrated import Calibrated, at_points, can_bridge
 from pysbm.comparison.pointwise import observed_values, seed_of
-from pysbm.comparison.prior_draws import allowed, allowed_share, prior_points, require_proper
+from pysbm.comparison.prior_draws import allowed_share, possible_points, require_proper
 from pysbm.diagnostics import FitWarning, diagnose
 from pysbm.errors import FitError, unknown_name
 from pysbm.tables import Data
@@ -63,9 +62,8 @@ class Evidence:
 
     def __repr__(self) -> str:
         error = f" ± {self.se:.3f}" if np.isfinite(self.se) else ""
-        basis = f"{self.method}, {self.ess:,.0f} effective draws" + ", unreliable" * (
-            not self.reliable
-        )
+        doubt = "" if self.reliable else ", unreliable"
+        basis = f"{self.method}, {self.ess:,.0f} effective draws{doubt}"
         return f"<Evidence: log {self.log_evidence:.3f}{error} ({basis})>"
 
 
@@ -110,7 +108,9 @@ def evidence(
     elif method == "prior":
         count = checked_count(sampling.pop("draws", _PAPER_DRAWS))
         _refuse_unused(sampling)
-        if not isinstance(subject, pm.Model):
+        if isinstance(subject, pm.Model) and model is None:
+            subject = settled(subject, random_seed or 0)
+        else:
             calibrated = Calibrated.of(subject, model)
             subject = calibrated.model
             random_seed = seed_of(calibrated.fit) if random_seed is None else random_seed
@@ -169,13 +169,7 @@ def _bridged(calibrated: Calibrated, rng: np.random.Generator) -> Evidence:
 
 def _from_prior(model: pm.Model, count: int, random_seed: int | None) -> Evidence:
     require_proper(model)
-    if calibration.recipe_of(model):
-        model = settled(model, random_seed or 0)
-    rng = np.random.default_rng(random_seed)
-    points = prior_points(model, count, rng)
-    points = points[allowed(model, points)]
-    if not len(points):
-        raise FitError(f"None of {count:,} draws from the prior meets the model's constraints.")
+    points = possible_points(model, count, np.random.default_rng(random_seed))
     (values,) = at_points(model, [model.datalogp])(points)
     estimate = log_mean(values)
     problem = _too_few(estimate, "Use method='bridge'.")

@@ -89,6 +89,19 @@ def expected_draws(fit: xr.DataTree) -> Floats | None:
     return flattened(fit, "expected")
 
 
+def log_densities(fit: xr.DataTree) -> Floats | None:
+    """Return the log posterior density by chain and draw, if the sampler recorded it."""
+    stats = fit["sample_stats"].dataset if "sample_stats" in fit.children else {}
+    return next((stats[name].to_numpy() for name in ("logp", "lp") if name in stats), None)
+
+
+def fitted_rows(fit: xr.DataTree) -> Mask:
+    """Tell which observations the fit was given. A fold's refit scores the others too."""
+    if recipe := calibration.recipe_of(fit):
+        return ~identities(fit).isin(recipe.held_out)
+    return np.ones(len(identities(fit)), dtype=bool)
+
+
 def observation_table(fit: xr.DataTree) -> pd.DataFrame:
     """Return a row for each observation, with its ``variable``, ``unit`` and ``value``.
 

@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from pysbm import calibration
-from pysbm.comparison.pointwise import expected_draws, log_likelihood
+from pysbm.comparison.pointwise import expected_draws, fitted_rows, log_likelihood
 from pysbm.diagnostics import diagnose
 from pysbm.tables.forcing import Floats
 
@@ -40,10 +40,9 @@ def _log_prior(fit: xr.DataTree, model: Any, draws: Mapping[str, Floats]) -> Any
     """Sum the priors that were chosen. Those of effects belong to the model's structure."""
     if recipe := calibration.recipe_of(fit):
         parameters = recipe.plan.parameters
-        marginals = {
-            parameters.reported_name(n): parameters.prior.marginals[n] for n in parameters.sampled
-        }
-        return sum(m.kernel(draws[n], np) + np.zeros_like(draws[n]) for n, m in marginals.items())
+        prior = parameters.prior
+        own = {name: draws[parameters.reported_name(name)] for name in parameters.sampled}
+        return sum(prior.kernel(n, x, prior.constants, np) + 0 * x for n, x in own.items())
     if model is not None:
         from pytensor.graph.traversal import ancestors
 
@@ -63,7 +62,7 @@ def _joint(fit: xr.DataTree) -> Floats | None:
         return None
     recipe = calibration.recipe_of(fit)
     if recipe is None or not recipe.correlated:
-        return log_likelihood(fit)[..., recipe.kept if recipe else slice(None)].sum(axis=-1)
+        return log_likelihood(fit)[..., fitted_rows(fit)].sum(axis=-1)
     # The stored terms may each be given both neighbours, and so not add up.
     from pysbm.calibration import residuals
 

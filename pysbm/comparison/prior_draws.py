@@ -8,6 +8,9 @@ import pymc as pm
 import xarray as xr
 
 from pysbm import calibration
+from pysbm.calibration.groups import quiet_pymc
+from pysbm.calibration.points import flattened
+from pysbm.calibration.results import prior_draws
 from pysbm.comparison.bridge import Estimate, log_mean
 from pysbm.comparison.calibrated import at_points, points_of
 from pysbm.errors import FitError
@@ -25,22 +28,31 @@ def require_proper(model: pm.Model) -> None:
             )
 
 
-def prior_points(model: pm.Model, count: int, rng: np.random.Generator) -> Floats:
+def possible_points(model: pm.Model, count: int, rng: np.random.Generator) -> Floats:
+    """Return those of ``count`` draws from the prior that the constraints allow."""
+    points = _prior_points(model, count, rng)
+    if not (inside := _allowed(model, points)).any():
+        raise FitError(f"None of {count:,} draws from the prior meets the model's constraints.")
+    return points[inside]
+
+
+def _prior_points(model: pm.Model, count: int, rng: np.random.Generator) -> Floats:
     if calibration.recipe_of(model):
-        prior = calibration.prior_predictive(model, count, rng)
-    else:
-        with warnings.catch_warnings(action="ignore", category=UserWarning):  # Of potentials.
-            prior = pm.sample_prior_predictive(
-                count,
-                model=model,
-                var_names=[rv.name for rv in model.free_RVs],
-                random_seed=rng,
-                compile_kwargs={"mode": "FAST_COMPILE"},
-            )
+        drawn = prior_draws(model, model.free_RVs[:1], count, rng)
+        return flattened([drawn[rv.name] for rv in model.free_RVs])
+    # PyMC warns of potentials.
+    with quiet_pymc(), warnings.catch_warnings(action="ignore", category=UserWarning):
+        prior = pm.sample_prior_predictive(
+            count,
+            model=model,
+            var_names=[rv.name for rv in model.free_RVs],
+            random_seed=rng,
+            compile_kwargs={"mode": "FAST_COMPILE"},
+        )
     return points_of(xr.DataTree.from_dict({"posterior": prior["prior"].to_dataset()}), model)[0]
 
 
-def allowed(model: pm.Model, points: Floats) -> Any:
+def _allowed(model: pm.Model, points: Floats) -> Any:
     """Tell which draws from the stated priors the model's transforms and constraints allow.
 
     A constraint is a potential that is either 0 or minus infinity. Others count as likelihood.
@@ -55,7 +67,10 @@ def allowed(model: pm.Model, points: Floats) -> Any:
 
 def allowed_share(model: pm.Model, rng: np.random.Generator) -> Estimate:
     """Return the log of the prior's own integral, which PyMC does not correct for constraints."""
-    if calibration.recipe_of(model) or allowed(model, prior_points(model, _TRIAL_DRAWS, rng)).all():
+
+    def inside(count: int) -> Any:
+        return _allowed(model, _prior_points(model, count, rng))
+
+    if calibration.recipe_of(model) or inside(_TRIAL_DRAWS).all():
         return Estimate(0.0, 0.0, np.inf)
-    inside = allowed(model, prior_points(model, _SHARE_DRAWS, rng))
-    return log_mean(np.where(inside, 0.0, -np.inf))
+    return log_mean(np.where(inside(_SHARE_DRAWS), 0.0, -np.inf))

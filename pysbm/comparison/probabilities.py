@@ -112,13 +112,23 @@ def average(
                     )
                 scale, offset = conversion(theirs, ours)
                 part[variable] = values * scale + offset
-        if not all(part.indexes[dim].equals(pattern.indexes[dim]) for dim in ("site", "series")):
-            raise FitError(f"{first!r} and {name!r} predict different sites or series.")
+        for dim in sorted({*part.indexes, *pattern.indexes} - {"draw"}, key=str):
+            if not _same_labels(part.indexes.get(dim), pattern.indexes.get(dim)):
+                raise FitError(
+                    f"{first!r} and {name!r} predict different {dim} labels. Ask both for the same."
+                )
     pooled = xr.concat(parts.values(), "draw", join="override")
     pooled = pooled.assign_coords(
         draw=np.arange(draws), model=("draw", counts.index.repeat(counts))
     )
     return pooled.assign_attrs(failed_draws=sum(p.attrs["failed_draws"] for p in parts.values()))
+
+
+def _same_labels(ours: pd.Index | None, theirs: pd.Index | None) -> bool:
+    if ours is None or theirs is None or len(ours) != len(theirs):
+        return False
+    # Times that have been through two models' units differ by rounding.
+    return np.allclose(ours, theirs) if ours.dtype.kind == "f" else ours.equals(theirs)
 
 
 def shares(weights: Any, names: Mapping[str, Any], what: str) -> pd.Series:

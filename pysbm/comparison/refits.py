@@ -20,7 +20,7 @@ from pysbm.comparison.bridge import (
     log_mean,
     thinned,
 )
-from pysbm.comparison.calibrated import Calibrated, at_points, can_bridge, points_of
+from pysbm.comparison.calibrated import Calibrated, Given, at_points, can_bridge, points_of
 from pysbm.comparison.pointwise import Mask, predictions
 from pysbm.diagnostics import Diagnosis, FitWarning, diagnose
 from pysbm.tables.forcing import Floats
@@ -33,9 +33,9 @@ _ENOUGH_DRAWS = 2000
 
 @dataclass(frozen=True, eq=False)
 class Posterior:
-    """Unconstrained draws given the ``kept`` observations, and what they predict of the others."""
+    """Unconstrained draws ``given`` some observations, and what they predict of the others."""
 
-    kept: Mask
+    given: Given
     points: Floats
     converged: bool
     exact: bool
@@ -44,8 +44,8 @@ class Posterior:
 
     @classmethod
     def of(cls, calibrated: Calibrated) -> "Posterior":
-        diagnosis = diagnose(calibrated.fit)
-        return cls(calibrated.kept, calibrated.points, _serves(diagnosis), can_bridge(diagnosis))
+        diagnosis, given = diagnose(calibrated.fit), Given.of(calibrated.fit, calibrated.kept)
+        return cls(given, calibrated.points, _serves(diagnosis), can_bridge(diagnosis))
 
 
 def refit(calibrated: Calibrated, kept: Mask, options: dict[str, Any], keep: bool) -> Posterior:
@@ -67,10 +67,9 @@ def refit(calibrated: Calibrated, kept: Mask, options: dict[str, Any], keep: boo
             fit = calibration.fit(model, **settings)
         if _serves(diagnosis := diagnose(fit)):
             break
-    points = points_of(fit, model)
     return Posterior(
-        kept,
-        points,
+        Given.of(fit, kept),
+        points_of(fit, model),
         _serves(diagnosis),
         can_bridge(diagnosis),
         predictions(fit, ~kept),
@@ -94,10 +93,10 @@ def joint_score(
     Their sum is the joint density. A plain mean of the likelihood over the refit misses it by far
     when the fold pins down effects of its own, as few draws of those are near. So the draws of
     the posterior that has ``seen`` the fold are weighted too, which needs the ratio of the two
-    posteriors' constants.
+    posteriors' constants. That one only proposes: the priors and errors are those of the refit.
     """
     rng, runs = np.random.default_rng(seed), []
-    *densities, added = calibrated.fold_densities(unseen.kept, seen.kept)
+    *densities, added = calibrated.fold_densities(unseen.given, seen.given)
     function = at_points(calibrated.model, [*densities, added[order]])
 
     def run(points: Floats) -> list[Floats]:

@@ -83,12 +83,12 @@ class Repairer:
             if k <= min(score.good_k, _MATCHED_K) and np.isfinite(elpd):
                 _record(score, row, elpd, k, "moment matching")
 
-    def refit(self, score: "Score", limit: int | None) -> None:
+    def refit(self, score: "Score", limit: int | None, workers: int | None) -> None:
         """Sample each leave-one-out posterior, with the code that is compiled already."""
         if self._model.discrete_value_vars or self._outside:
             return
         frame = _frame_of(self._points)
-        cores = min(available_cores(), self._settings.chains)
+        cores = min(workers or available_cores(), self._settings.chains)
         for row in self._worst(score, limit, _MOST_REFITS):
             settings = replace(self._settings, seed=self._seed + int(row))
             density = self._density_without(row, str(score.pointwise.index[row]))
@@ -132,7 +132,10 @@ class Repairer:
         self._left_out.set_value(np.array(row))
         if self._recipe is None:
             return self._density_without_term
-        return Density(self._recipe.replace(held_out=[*self._recipe.held_out, label]).build())
+        model = self._recipe.replace(held_out=[*self._recipe.held_out, label]).build()
+        # The bridge needs one prior on both sides, as importance sampling has.
+        model["fixed"].set_value(self._model["fixed"].get_value())
+        return Density(model)
 
     @cached_property
     def _logp(self) -> Floats:

@@ -86,7 +86,7 @@ class Response:
                 link = limits.link(self._known(values), np)
                 values[name], _ = link.to_value(np.quantile(positions, probability))
             else:
-                values[name] = self.prior.marginals[name].quantile(probability)
+                values[name] = self.prior.quantile(name, probability)
         return np.column_stack([*values.values()])
 
     def _known(self, values: Mapping[str, Any]) -> dict[str, Any]:

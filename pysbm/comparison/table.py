@@ -9,6 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from pysbm.comparison.baseline import fitted_skill
+from pysbm.comparison.folds import BLOCK
 from pysbm.comparison.held_out import CrossValidation, standard_error
 from pysbm.comparison.loo import (
     CONDITIONAL,
@@ -34,7 +35,7 @@ from pysbm.errors import FitError, unknown_name
 if TYPE_CHECKING:
     import pymc as pm
 
-OBSERVATION, BLOCK = "observation", "block"
+OBSERVATION = "observation"
 STREAM_SEPARATOR = "; "
 _FIRST_COLUMNS = ["rank", "elpd", "se", "weight", "elpd_diff", "dse"]
 _RANKING = ["rank", "weight", "elpd_diff", "dse"]
@@ -68,7 +69,7 @@ def compare(
     max_matches, max_refits
         As for `score`, when observations are left out singly.
     workers
-        The most cores for cross-validation.
+        The most cores for refits.
 
     Returns
     -------
@@ -110,15 +111,14 @@ def compare(
     singly = isinstance(by, str) and by == OBSERVATION
     correlated = len(ready) > 1 and any(method_of(fit) != INDEPENDENT for fit in ready.values())
     can_refit = all("recipe" in fit.attrs or name in models for name, fit in ready.items())
-    if not held and not singly and (by is not None or (correlated and can_refit)):
+    if held or (not singly and (by is not None or (correlated and can_refit))):
         if max_matches is not None or max_refits is not None:
             raise FitError("max_matches and max_refits apply only with by='observation' here.")
-        held = {name: _refitted(fit, by, models.get(name), workers) for name, fit in ready.items()}
-    if held:
+        held = held or {n: _refitted(fit, by, models.get(n), workers) for n, fit in ready.items()}
         ranking = _ranking_by_fold(held)
         rows = {name: _row_by_fold(result) for name, result in held.items()}
     else:
-        limits = {"max_matches": max_matches, "max_refits": max_refits}
+        limits = {"max_matches": max_matches, "max_refits": max_refits, "workers": workers}
         scores = {name: score(fit, models.get(name), **limits) for name, fit in ready.items()}
         ranking = _ranking(pd.DataFrame({n: s.pointwise["elpd"] for n, s in scores.items()}))
         # The two kinds of score under autocorrelation answer different questions.

@@ -72,8 +72,8 @@ def leave_one_year_out(
         - their mean as ``observed`` and as ``predicted``, with a 90 % predictive interval from
           ``lower`` to ``upper``, and the ``annual_error``: predicted over observed, less 1.
         - ``rmse``, and ``coverage_70`` and ``coverage_95`` of the predictive bands.
-        - ``elpd``: their joint log density, averaged over the refit's draws. It is too low where
-          ``ess``, the number of draws that it rests on, is small.
+        - ``elpd``: the sum of their log predictive densities, each averaged over the refit's
+          draws; and ``ess``, the median number of draws that such an average rests on.
         - whether the refit ``converged``.
     """
     require_fit(fit)
@@ -94,7 +94,7 @@ def leave_one_year_out(
             adjust = partial(rules.values_for, int(label), scheme) if is_set else None
             assert refit.fit is not None
             drawn = score_held_out(refit.fit, adjust=adjust, random_seed=[seed, int(label)])
-            rows = recipe.observations[recipe.kept & ~refit.kept]
+            rows = recipe.observations[recipe.kept & ~refit.given.kept]
             table = _scores(rows, drawn.sel(observation=rows.index.to_numpy()))
             table.insert(0, "scheme", scheme)
             table.insert(4, "year", int(label))
@@ -236,11 +236,12 @@ def _scores(rows: pd.DataFrame, drawn: xr.Dataset) -> pd.DataFrame:
     if not solved.any():
         raise FitError("The year left out could not be simulated at any draw.")
     expected, predicted = expected[solved].mean(axis=0), predicted[solved]
+    terms = np.where(solved[:, None], terms, -np.inf)
     scores = []
     for (site, series, variable), own in rows.groupby([*RUN, "variable"]).indices.items():
         values = rows["value"].to_numpy()[own]
         lower, upper = np.quantile(predicted[:, own].mean(axis=1), [0.05, 0.95])
-        joint = log_mean(np.where(solved, terms[:, own].sum(axis=1), -np.inf))
+        densities, _, draws = np.transpose([log_mean(terms[:, row]) for row in own])
         scores.append(
             {
                 "site": site,
@@ -257,8 +258,8 @@ def _scores(rows: pd.DataFrame, drawn: xr.Dataset) -> pd.DataFrame:
                     name: skill.coverage(values, *np.quantile(predicted[:, own], tails, axis=0))
                     for name, tails in _BANDS.items()
                 },
-                "elpd": joint.value,
-                "ess": joint.ess,
+                "elpd": densities.sum(),
+                "ess": np.median(draws),
             }
         )
     return pd.DataFrame(scores)

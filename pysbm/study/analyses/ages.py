@@ -6,13 +6,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import Field, PositiveInt
+from pydantic import Field
 
 from pysbm.calibration.recipe import Recipe
 from pysbm.comparison.carbon_age import ages, checked, summarise_ages
 from pysbm.errors import Problems
 from pysbm.report.ages import section
 from pysbm.study.analysis import Analysis, Context, Findings
+from pysbm.study.spec import Count
 from pysbm.tables.writing import stacked
 from pysbm.turnover import QUANTILES
 
@@ -27,7 +28,7 @@ class Spec(Analysis):
     under: Literal["start", "run"] = "start"
     quantiles: list[Share] = [*QUANTILES]
     probability: Share = 0.9
-    draws: PositiveInt | None = None
+    draws: Count | None = None
 
     def check(self, recipes: Mapping[str, Recipe], home: Path) -> None:
         problems = Problems()

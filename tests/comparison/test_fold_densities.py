@@ -1,0 +1,101 @@
+"""The densities that score a fold, against those of models built without it. Simulated data."""
+
+from itertools import product
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+import pysbm
+from pysbm.calibration import adopt, recipe_of
+from pysbm.comparison import compare, score
+from pysbm.comparison.calibrated import Calibrated, Given, at_points
+from pysbm.comparison.folds import Layout, make_folds
+
+PRIOR = pysbm.Prior("LogNormal", mu=-4, sigma=0.1)
+
+
+def two_layers(errors, **fixed):
+    """Return the recipe of two depths measured together, whose rows therefore alternate."""
+    soil = pysbm.SoilModel("layers", time_unit="day")
+    soil.layers([0.1, 0.1], unit="m")
+    carbon = soil.pool("C", initial=50, layered=True, unit="kg/m^3")
+    soil.flux(carbon, None, soil.parameter("k", prior=PRIOR) * carbon)
+    rows = pd.DataFrame(product(range(1, 13), (0, 10)), columns=["time", "top_cm"])
+    values = 50 * np.exp(-0.02 * rows["time"]) + np.random.default_rng(0).normal(size=len(rows))
+    rows = rows.assign(bottom_cm=rows["top_cm"] + 10, variable="C", value=values)
+    return recipe_of(soil(pysbm.Data(rows), errors=errors, fixed=fixed))
+
+
+def drawn(recipe, count=3):
+    """Return a fit whose draws are those of the prior, which needs no sampler."""
+    points = recipe.plan.parameters.prior.draw_many(np.random.default_rng(0), count)
+    posterior = xr.Dataset({"unconstrained": (("chain", "draw", "parameter"), points[None])})
+    return adopt(xr.DataTree.from_dict({"posterior": posterior}), recipe.build())
+
+
+def given(recipe):
+    return Given(recipe.kept, recipe.plan.parameters.prior.constants)
+
+
+def log_density(recipe, points):
+    model = recipe.build()
+    return at_points(model, [model.logp()])(points)[0]
+
+
+def fold_densities(calibrated, unseen, seen):
+    return at_points(calibrated.model, calibrated.fold_densities(unseen, seen))(calibrated.points)
+
+
+def test_a_block_of_a_profile_is_scored_given_both_sides_at_every_depth():
+    whole = two_layers({"autocorrelation": True})
+    calibrated, kept = Calibrated.of(drawn(whole)), ~whole.observations["time"].between(5, 7)
+    unseen = given(whole)._replace(kept=kept.to_numpy())
+    before, after, added = fold_densities(calibrated, unseen, given(whole))
+    np.testing.assert_allclose(added[..., ~kept].sum(axis=-1), after - before)
+
+
+def test_a_fold_is_scored_with_the_priors_and_coefficients_of_its_own_refit():
+    whole = two_layers({"arma": [1, 0]}, partial_ar_1=0.8)
+    late = whole.observations.query("time > 4").index
+    other = whole.replace(fixed={"partial_ar_1": 0.3})
+    fold, calibrated = other.replace(held_out=late), Calibrated.of(drawn(whole))
+    before, after, added = fold_densities(calibrated, given(fold), given(whole))
+    np.testing.assert_allclose(before, log_density(fold, calibrated.points))
+    np.testing.assert_allclose(after, log_density(whole, calibrated.points))
+    (terms,) = at_points(model := other.build(), model.logp([model["y"]], sum=False))(
+        calibrated.points
+    )
+    np.testing.assert_allclose(added, terms)
+
+
+@pytest.mark.filterwarnings("ignore::pysbm.diagnostics.FitWarning")
+def test_rows_that_a_fit_held_out_are_scored_as_they_stand():
+    whole = two_layers({})
+    late = whole.observations.query("time > 10").index
+    fit = drawn(whole.replace(held_out=late), 50)
+    terms = fit["log_likelihood"]["y"].sel(observation=late.to_numpy())
+    found = score(fit, max_matches=0, max_refits=0).pointwise.loc[late, "elpd"]
+    np.testing.assert_allclose(found, np.log(np.exp(terms).mean(["chain", "draw"])))
+
+
+@pytest.mark.filterwarnings("ignore::pysbm.diagnostics.FitWarning")
+def test_a_second_unit_explains_no_variance():
+    soil = pysbm.SoilModel("pool", time_unit="day")
+    carbon = soil.pool("C", initial=50, unit="kg/m^2")
+    soil.flux(carbon, None, soil.parameter("k", prior=PRIOR) * carbon)
+    values = np.array([49.0, 51, 47, 48])
+    rows = pd.DataFrame({"time": [1, 2, 3, 4], "variable": "C", "value": values, "sd": 1.0})
+    grams = rows.assign(value=1000 * values, sd=1000.0, unit="g/m^2", site="b")
+    one, both = (
+        compare({"": drawn(recipe_of(soil(pysbm.Data(table))), 30)}, max_matches=0, max_refits=0)
+        for table in (rows, pd.concat([rows.assign(unit="kg/m^2", site="a"), grams]))
+    )
+    assert both["r2"].item() == pytest.approx(one["r2"].item())
+
+
+def test_a_row_with_no_time_is_fitted_in_every_block():
+    times = np.array([np.nan, 1, 2, 3, 4])
+    folds, _ = make_folds(Layout(pd.DataFrame(index=list("sabcd")), times, times), "block", 2)
+    assert [("".join(f.test), "".join(f.train)) for f in folds] == [("ab", "cds"), ("cd", "abs")]
