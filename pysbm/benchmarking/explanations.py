@@ -1,5 +1,6 @@
 """What a forest has learnt: of measured carbon, or of the carbon that a process model gives."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -49,7 +50,9 @@ def importance(
 
 def shapley(forest: Any, shown: pd.DataFrame) -> pd.DataFrame:
     """Return SHAP values. A profile's add up to its prediction less the ``baseline``."""
-    with needs_extra("ml"):
+    with needs_extra("ml"), warnings.catch_warnings():
+        # In a notebook its progress bars, which are not used here, ask for ipywidgets.
+        warnings.filterwarnings("ignore", "IProgress not found")
         import shap
 
     explainer = shap.TreeExplainer(forest)

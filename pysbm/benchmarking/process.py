@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from pysbm.benchmarking.collection import SOC_UNIT, Collection, Rows
 from pysbm.benchmarking.ranges import Ranges
 from pysbm.calibration.depths import depth_weights, layer_edges_cm
+from pysbm.calibration.starts import site_values
 from pysbm.errors import DataError, ModelError, unknown_name
 from pysbm.soil_model import SoilModel
 from pysbm.solvers import Run, Varying
@@ -84,7 +85,9 @@ class Process:
         self.intervals = len(self.weights)
         self.data = self._tables()
         self.local = {
-            n: collection.columns[n][:, 0] for n in self.columns if n in system.parameters
+            name: site_values(self.data, name, parameter.unit, collection.names.to_numpy())
+            for name, parameter in system.parameters.items()
+            if name in self.columns
         }
         priors, fixed = self.candidate.priors, self.candidate.fixed
         self.ranges = Ranges(system.parameters, priors, fixed, self.local)

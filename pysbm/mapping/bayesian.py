@@ -167,7 +167,7 @@ class _Predictor:
         )
         return found, {"stock": stock.sum(axis=1), "gradient": gradient @ design.T}
 
-    def totals(self, sums: Sums, x: Floats, y: Floats) -> Floats:
+    def totals(self, sums: Sums) -> Floats:
         """A core's own part and the errors of layers average out over an area."""
         gradient = sums["gradient"].swapaxes(0, 1).reshape(len(self._per_layer), -1)
         gradient = np.vstack([gradient, gradient.sum(axis=0)])

@@ -1,6 +1,5 @@
 """What is known of every cell: terrain at several scales, and other rasters."""
 
-import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from numbers import Integral
 from pathlib import Path
@@ -10,16 +9,14 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from pysbm.errors import DataError, Problems, needs_extra, unknown_name
+from pysbm.errors import DataError, Problems, unknown_name
 from pysbm.mapping import landform
+from pysbm.mapping.boundary import Boundary
 from pysbm.mapping.flow import MAX_ROUTED_CELLS, Flow
 from pysbm.mapping.outputs import Variable, labelled, refuse_too_large
 from pysbm.mapping.rasters import Band, Grid, Raster, Window
 from pysbm.tables.forcing import Floats
 from pysbm.tables.units import conversion
-
-with needs_extra("mapping"):
-    from rasterio import features, warp, windows
 
 _ROUTED = {"catchment_area": "m2", "wetness": "1", "ls_factor": "1", "height_above_channel": "m"}
 #: Every terrain attribute, with its unit.
@@ -39,6 +36,7 @@ DEFAULT_ATTRIBUTES = (
 MAX_RADIUS = 100
 MAX_CLASSES = 100
 _SCAN = 1024
+_POINTS = 600
 
 
 class Terrain:
@@ -192,6 +190,8 @@ class Covariates:
         Of the predictors. A categorical raster gives one for each class.
     notes
         What was done to reconcile the rasters.
+    points
+        ``x, y`` of some cells drawn at random from the area.
     """
 
     def __init__(
@@ -208,7 +208,7 @@ class Covariates:
             raise DataError("Aspect jumps from 360 to 0. Predict from eastness and northness.")
         self.terrain = Terrain(dem, attributes, radii, **options)
         self.grid, self.names = self.terrain.grid, list(self.terrain.units)
-        self._shapes = None if boundary is None else _shapes(Path(boundary), self.grid)
+        self._boundary = Boundary(boundary, self.grid)
         self._bands: list[tuple[Band, Floats | None]] = []
         problems = Problems(DataError)
         for name, given in (rasters or {}).items():
@@ -219,6 +219,7 @@ class Covariates:
             raise DataError("A map needs at least one terrain attribute or raster.")
         bands = [self.terrain.dem, *(band for band, _ in self._bands)]
         self.notes = list(dict.fromkeys(note for band in bands for note in band.notes))
+        self.points = self._some_cells(bands)
 
     def at(self, window: Window) -> NDArray[np.float32]:
         """Return an array of predictors by rows by columns, with NaN where one is unknown."""
@@ -229,11 +230,21 @@ class Covariates:
 
     def within(self, window: Window) -> NDArray[np.bool_]:
         """Tell which cells belong to the area."""
-        inside = ~np.isnan(self.terrain.dem.read(window))
-        if self._shapes is None:
-            return inside
-        transform = windows.transform(window, self.grid.transform)
-        return inside & features.geometry_mask(self._shapes, inside.shape, transform, invert=True)
+        return ~np.isnan(self.terrain.dem.read(window)) & self._boundary.holds(window)
+
+    def _some_cells(self, bands: Sequence[Band]) -> Floats:
+        rng, kept = np.random.default_rng(0), np.empty((0, 3))
+        for window in self.grid.windows(_SCAN):
+            lacking = np.any([np.isnan(band.read(window)) for band in bands], axis=0)
+            rows, columns = np.nonzero(self._boundary.holds(window) & ~lacking)
+            place = self.grid.centres(rows + window.row_off, columns + window.col_off)
+            # Each cell draws a lot, and the lowest so far stay.
+            kept = np.vstack([kept, np.column_stack([*place, rng.random(len(rows))])])
+            if len(kept) > _POINTS:
+                kept = kept[np.argpartition(kept[:, 2], _POINTS)[:_POINTS]]
+        if not len(kept):
+            raise DataError("No cell of the area has a value in every raster.")
+        return kept[:, :2]
 
     def _each(self, window: Window) -> Iterator[Floats]:
         yield from self.terrain.at(window)
@@ -269,16 +280,3 @@ class Covariates:
 def _grown(window: Window, margin: int) -> Window:
     column, row, width, height = window.flatten()
     return Window(column - margin, row - margin, width + 2 * margin, height + 2 * margin)
-
-
-def _shapes(path: Path, grid: Grid) -> list[Any]:
-    try:
-        content = json.loads(path.read_bytes())
-        crs = content.get("crs", {}).get("properties", {}).get("name", "OGC:CRS84")
-        shapes = [part.get("geometry", part) for part in content.get("features", [content])]
-        polygons = [shape for shape in shapes if shape["type"].endswith("Polygon")]
-        if not polygons:
-            raise ValueError("it holds no polygon")
-        return warp.transform_geom(crs, grid.crs, polygons)
-    except Exception as error:  # GDAL's own errors have no public base class.
-        raise DataError(f"The boundary {path} cannot be read as GeoJSON: {error}.") from None

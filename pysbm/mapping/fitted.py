@@ -26,11 +26,8 @@ class Predictor(Protocol):
     ) -> tuple[Mapping[str, Floats], Sums]:
         """Return each quantity as ``(value, lower, upper)`` by layer and cell, and sums."""
 
-    def totals(self, sums: Sums, x: Floats, y: Floats) -> Floats:
-        """Return the stock summed over cells as ``(value, lower, upper)``, by layer and in all.
-
-        ``x, y`` are points spread over the mapped area.
-        """
+    def totals(self, sums: Sums) -> Floats:
+        """Return the stock summed over cells as ``(value, lower, upper)``, by layer and in all."""
 
 
 class Fitted(Protocol):

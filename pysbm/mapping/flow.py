@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.ndimage import binary_erosion
 
+from pysbm.caches import guards
 from pysbm.errors import needs_extra
 from pysbm.mapping.landform import neighbour
 
@@ -37,6 +38,7 @@ class Flow:
         """Route by steepest descent. Where there is none, go the way that the hollow spills."""
         with needs_extra("mapping"):
             import pyflwdir
+        guards.folder_for(pyflwdir.dem.fill_depressions.py_func)
 
         # Whole numbers, which filling adds without rounding: a last digit could close a loop.
         low = np.nanmin(z)

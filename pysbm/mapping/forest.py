@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from pysbm.caches import guards
 from pysbm.errors import needs_extra
 from pysbm.tables.forcing import Floats
 
@@ -78,7 +78,7 @@ class Forest:
         return _add_trees(features, self._roots, self._nodes, self._threshold, self._values).T
 
 
-@numba.njit(cache=True)
+@guards.njit()
 def _add_trees(
     features: NDArray, roots: NDArray, nodes: NDArray, threshold: NDArray, values: NDArray
 ) -> Floats:

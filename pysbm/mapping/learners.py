@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from pydantic import BeforeValidator, Field
 
 from pysbm.errors import ModelError, needs_extra, unknown_name
+from pysbm.mapping.clustering import FEWEST_GROUPS
 from pysbm.mapping.forest import Grove
 from pysbm.tables.forcing import Floats
 from pysbm.tables.options import Options
@@ -25,11 +26,11 @@ with needs_extra("mapping"):
     from sklearn.tree import DecisionTreeRegressor
     from sklearn.utils import all_estimators
 
-INNER_FOLDS = 5
 MAX_SETTINGS = 1000
 _TRIAL_TREES = 50
 _FOREST = {"n_estimators": 500, "min_samples_leaf": 5, "max_features": 1 / 3}
 
+type Grouping = Callable[[NDArray[np.bool_]], NDArray]
 type Setting = dict[str, Any]
 #: Held-out predictions, and a function that returns the final model and its held-out predictions.
 type Trial = tuple[Floats, Callable[[], tuple[Any, Floats]]]
@@ -70,11 +71,11 @@ class Learner(Options):
         given = self.regressor
         return given if isinstance(given, str) else type(given).__name__
 
-    def fit(self, x: NDArray, y: Floats, location: NDArray, seed: int, joint: bool) -> "Regression":
+    def fit(self, x: NDArray, y: Floats, grouped: Grouping, seed: int, joint: bool) -> "Regression":
         """Learn each column of ``y`` from the rows that have it.
 
-        With ``joint``, a forest takes the columns together, so that its curves are weighted
-        means of real ones.
+        ``grouped`` labels those rows: each label is held out as a whole. With ``joint``, a forest
+        takes the columns together, so that its curves are weighted means of real ones.
         """
         known, together = ~np.isnan(y), joint and self.name == "random_forest"
         groups: dict[Any, list[int]] = {}
@@ -84,7 +85,7 @@ class Learner(Options):
         for columns in groups.values():
             rows = known[:, columns[0]]
             try:
-                part = self._tuned(x[rows], y[rows][:, columns], location[rows], seed)
+                part = self._tuned(x[rows], y[rows][:, columns], grouped(rows), seed)
             except (TypeError, ValueError) as error:
                 raise ModelError(f"The learner {self.name} cannot be fitted: {error}") from None
             model, setting, held_out[np.ix_(rows, columns)] = part
@@ -99,8 +100,8 @@ class Learner(Options):
         if self.name == "random_forest":
             train = partial(self._grove, x, y, location, seed)
         else:
-            folds = GroupKFold(INNER_FOLDS, shuffle=True, random_state=seed).split(x, y, location)
-            train = partial(self._inner_folds, x, y, list(folds), seed)
+            folds = GroupKFold(FEWEST_GROUPS, shuffle=True, random_state=seed)
+            train = partial(self._inner_folds, x, y, list(folds.split(x, y, location)), seed)
         grid, start = self._grid(x.shape[1])
 
         def setting(place: tuple[int, ...]) -> Setting:
@@ -187,7 +188,7 @@ class Regression:
     parts
         The columns of each model, the model, and the setting that tuning chose.
     held_out
-        Targets by rows, each predicted without its own location.
+        Targets by rows, each predicted without its own group.
     """
 
     parts: list[tuple[list[int], Any, Setting]]

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from pysbm import calibration
 from pysbm.calibration.recipe import required_recipe
-from pysbm.errors import DataError, Problems, UnitError, unknown_name
+from pysbm.errors import DataError, FitError, Problems, UnitError, unknown_name
+from pysbm.mapping.boundary import Boundary
 from pysbm.mapping.methods import checked_seed
 from pysbm.mapping.outputs import Variable
 from pysbm.mapping.rasters import Band, Grid, Raster, Window
@@ -56,8 +58,9 @@ def predict_process(
     **options
         ``time`` is when, if not at the steady state. ``weather`` is a table of drivers that all
         cells share, and ``events`` one of events. ``series`` chooses among the fit's. ``depths``
-        are the layers of a layered output, and ``cell_m`` resamples the grid. By default
-        ``draws`` is 200, ``probability`` 0.9 and ``random_seed`` 1.
+        are the layers of a layered output, ``boundary`` is a GeoJSON file of the area, and
+        ``cell_m`` resamples the grid. By default ``draws`` is 200, ``probability`` 0.9 and
+        ``random_seed`` 1.
 
     Returns
     -------
@@ -91,6 +94,7 @@ class ProcessMap:
         events: Any = None,
         series: str | None = None,
         depths: ArrayLike | None = None,
+        boundary: str | Path | None = None,
         cell_m: float | None = None,
         draws: int = 200,
         probability: float = 0.9,
@@ -104,6 +108,7 @@ class ProcessMap:
         self.output, self._fit = output or next(iter(plan.errors)), fit
         self._probability = checked_probability(probability)
         self._read(drivers, plan, cell_m)
+        self._boundary = Boundary(boundary, self.grid)
         if both := set(drivers) & set(
             Data(None, weather).driver_names if weather is not None else ()
         ):
@@ -151,7 +156,7 @@ class ProcessMap:
             twin = np.arange(len(batch))
             if not self._has_site_effects:
                 twin = batch.groupby(list(self._sources), sort=False).ngroup().to_numpy()
-            found = self._run(batch.iloc[np.unique(twin, return_index=True)[1]]).to_numpy()
+            found = self._solved(batch.iloc[np.unique(twin, return_index=True)[1]])
             failed = np.isnan(found).any(axis=1)
             flat["failed_draws"][:, batch.index] = failed.mean(axis=0)[twin]
             solved = (failed.mean(axis=0) < 0.5)[twin]
@@ -190,13 +195,28 @@ class ProcessMap:
 
     def _cells(self, window: Window) -> pd.DataFrame:
         """Return the drivers of the cells that have them all, by their place in the window."""
-        cells = pd.DataFrame({name: s.read(window) for name, s in self._sources.items()}).dropna()
+        cells = pd.DataFrame({name: s.read(window) for name, s in self._sources.items()})
+        cells = cells[self._boundary.holds(window).ravel()].dropna()
         for name, source in self._sources.items():
             if source.band.raster.categorical:
                 cells[name] = cells[name].map(cell_text).astype("str")
         rows, columns = np.divmod(cells.index.to_numpy(), window.width)
         places = zip(rows + window.row_off, columns + window.col_off, strict=True)
         return cells.assign(site=[f"row {row} column {column}" for row, column in places])
+
+    def _solved(self, cells: pd.DataFrame) -> Floats:
+        """Return what ``_run`` does, with each failure confined to its own cell."""
+        try:
+            found = self._run(cells).to_numpy()
+        except FitError:  # No draw was solved.
+            if not self._arguments["times"]:
+                raise
+            found = np.full((*self._shape, len(cells)), np.nan)
+        # Through time, a draw that fails in one cell fails in all that are run with it.
+        if self._arguments["times"] and len(cells) > 1 and np.isnan(found).any():
+            halves = cells[: len(cells) // 2], cells[len(cells) // 2 :]
+            return np.concatenate([self._solved(half) for half in halves], axis=-1)
+        return found
 
     def _run(self, cells: pd.DataFrame) -> xr.DataArray:
         """Return the output by draw, layer and cell."""
@@ -213,10 +233,10 @@ class ProcessMap:
         for window in self.grid.windows(128):
             if len(cells := self._cells(window)):
                 return self._run(cells[:1])
-        raise DataError("No cell has a value in every raster of drivers.")
+        raise DataError("No cell of the area has a value in every raster of drivers.")
 
     def _describe(self, trial: xr.DataArray) -> None:
-        self._unit, self.depths = trial.attrs.get("unit", ""), None
+        self._unit, self._shape, self.depths = trial.attrs.get("unit", ""), trial.shape[:2], None
         if "top_cm" in trial.coords:
             self.depths = np.append(trial["top_cm"], trial["bottom_cm"][-1])
             if not np.array_equal(self.depths[1:], trial["bottom_cm"]):

@@ -238,10 +238,18 @@ class Band:
             "tolerance": 0.01,
         }
         self._source = Raster(path=Path(folder, "warped.tif"))
+        layout = {"tiled": True, "interleave": "band", "bigtiff": "yes"}
         with WarpedVRT(file, **settings, UNIFIED_SRC_NODATA="NO") as warped:
-            rasterio.shutil.copy(
-                warped, self._source.path, "GTiff", tiled=True, interleave="band", bigtiff="yes"
-            )
+            try:
+                rasterio.shutil.copy(warped, self._source.path, "GTiff", **layout)
+                # GDAL raises nothing for the blocks that it fails to flush on closing.
+                with rasterio.open(self._source.path) as copy:
+                    copy.checksum(self._band)
+            except Exception as error:  # Its own errors have no public base class.
+                raise DataError(
+                    f"{self.raster.path.name} cannot be resampled into {Path(folder).parent}: "
+                    f"{error}. If that disk is full, make room or set TMPDIR to another folder."
+                ) from None
 
 
 def coordinate_system(given: Any) -> pyproj.CRS:

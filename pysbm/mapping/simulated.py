@@ -9,9 +9,10 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import ndimage
 
-from pysbm.mapping import outputs
 from pysbm.mapping.depth import WEIGHTS, nodes
+from pysbm.mapping.outputs import Variable
 from pysbm.mapping.rasters import Grid, coordinate_system
+from pysbm.mapping.writers import geotiff
 from pysbm.profiles.carbon import KG_PER_CM
 from pysbm.tables.forcing import Floats
 
@@ -92,7 +93,7 @@ def simulate_catchment(folder: str | Path, side: int = 100, random_seed: int = 0
     grid = Grid(coordinate_system("EPSG:32633"), 500_000.0, 5_500_000.0, _CELL, (side, side))
     dem = Path(folder, "dem.tif")
     dem.parent.mkdir(parents=True, exist_ok=True)
-    variable = outputs.Variable("simulated elevation", "m", layered=False)
-    with outputs.geotiff(dem, grid, None, "elevation", variable) as write:
+    variable = Variable("simulated elevation", "m", layered=False)
+    with geotiff(dem, grid, None, "elevation", variable) as write:
         write(grid.whole, {"elevation": z})
     return Catchment(dem, grid, topsoil, e_folding, 1 + 0.04 * field(4))

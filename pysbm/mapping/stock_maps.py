@@ -69,9 +69,7 @@ def predict(
     grid = survey.covariates.grid
     compute = _Tile(survey.covariates, predictor, bounds, variables, *limits)
     maps, sums = tiling.render(compute, grid, bounds, variables)
-    rows, columns = np.nonzero(maps.preview[OUTSIDE].notnull().to_numpy())
-    points = (maps.preview["x"].to_numpy()[columns], maps.preview["y"].to_numpy()[rows])
-    totals = totals_table(bounds, predictor.totals(sums, *points), sums["cells"], grid)
+    totals = totals_table(bounds, predictor.totals(sums), sums["cells"], grid)
     totals[OUTSIDE] = sums[OUTSIDE] / sums["cells"]
     notes = {
         "incomplete": "{} of the area are neither mapped nor in the totals: a raster has no value.",

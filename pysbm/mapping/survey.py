@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from pysbm import profiles
 from pysbm.errors import DataError, needs_extra
+from pysbm.mapping.clustering import Design
 from pysbm.mapping.covariates import Covariates
 from pysbm.mapping.rasters import Window, coordinate_system
 from pysbm.profiles.carbon import slices
@@ -81,6 +82,7 @@ class Survey:
         self.layers, self.stony = self._layers(table), "stones" in table
         self.sites = self.sites.drop(columns=["row", "column"])
         self._measured: dict[tuple[float, ...], dict[str, Floats]] = {}
+        self._designs: dict[bytes, Design] = {}
 
     def __len__(self) -> int:
         return len(self.names)
@@ -104,6 +106,15 @@ class Survey:
     def places_with(self, values: Floats, rows: NDArray[np.bool_]) -> NDArray[np.intp]:
         """Count the locations with a value in each row of ``values``, which are of ``rows``."""
         return np.array([len(np.unique(self.location[rows][~np.isnan(v)])) for v in values])
+
+    def design(self, rows: NDArray[np.bool_], some: NDArray[np.bool_]) -> Design:
+        """Return how ``some`` of the profiles in ``rows`` lie in the area."""
+        chosen = np.flatnonzero(rows)[some]
+        if (key := chosen.tobytes()) not in self._designs:
+            _, first, location = np.unique(self.location[chosen], True, True)
+            places = np.column_stack([self.x, self.y])[chosen[first]]
+            self._designs[key] = Design(places, location, self.covariates.points)
+        return self._designs[key]
 
     def check_depths(self, depths: Floats, extrapolate: bool) -> None:
         if depths[-1] > self.deepest and not extrapolate:

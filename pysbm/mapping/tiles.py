@@ -18,8 +18,9 @@ from threadpoolctl import threadpool_limits
 from pysbm.atomic import atomic_write
 from pysbm.errors import DataError, unknown_name
 from pysbm.mapping import outputs
-from pysbm.mapping.outputs import Variable, Writer
+from pysbm.mapping.outputs import Variable
 from pysbm.mapping.rasters import Grid, Window
+from pysbm.mapping.writers import Writer, geotiff, netcdf
 from pysbm.parallel import run_all
 from pysbm.tables.forcing import Floats
 
@@ -88,10 +89,10 @@ class Tiling:
                 for write in writers:
                     write(window, values)
                 parts[window.row_off, window.col_off] = sums
-        # In the order of the grid, not of finishing, so that rounding is always the same.
-        total = added([parts[corner] for corner in sorted(parts)])
-        if not total["cells"]:
-            raise DataError("No cell of the area has a value in every raster.")
+            # In the order of the grid, not of finishing, so that rounding is always the same.
+            total = added([parts[corner] for corner in sorted(parts)])
+            if not total["cells"]:
+                raise DataError("No cell of the area has a value in every raster and a result.")
         return Maps(kept[1].dataset() if self.out is None else None, kept[0].dataset()), total
 
     def _files(
@@ -100,13 +101,15 @@ class Tiling:
         if (out := self.out) is None:
             return []
         writing = out if callable(out) else lambda name: atomic_write(Path(out, name))
+        # Entered first and so left last: no file gets its name until all are whole.
+        paths = {f: stack.enter_context(writing(f)) for f in file_names([*variables], self.formats)}
         writers = []
-        for file in file_names(list(variables), self.formats):
-            path, name = stack.enter_context(writing(file)), file.removesuffix(".tif")
+        for file, path in paths.items():
             if file == NETCDF:
-                opened = outputs.netcdf(path, grid, depths, variables)
+                opened = netcdf(path, grid, depths, variables)
             else:
-                opened = outputs.geotiff(path, grid, depths, name, variables[name])
+                name = file.removesuffix(".tif")
+                opened = geotiff(path, grid, depths, name, variables[name])
             writers.append(stack.enter_context(opened))
         return writers
 

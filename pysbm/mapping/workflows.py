@@ -1,4 +1,4 @@
-"""The 2.5D and 3D workflows, with intervals from errors at locations that were held out."""
+"""The 2.5D and 3D workflows, with intervals from errors at neighbourhoods that were held out."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -6,11 +6,10 @@ from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import stats
 
 from pysbm.errors import DataError
-from pysbm.mapping.clustering import design_effect
 from pysbm.mapping.depth import FORMS, WEIGHTS, DepthFunction, FitTo, nodes
+from pysbm.mapping.intervals import CellErrors, TotalError
 from pysbm.mapping.learners import Learner, Regression
 from pysbm.mapping.survey import FEWEST, Survey
 from pysbm.mapping.tiles import Sums
@@ -20,8 +19,6 @@ from pysbm.tables.forcing import Floats
 
 # The depths of GlobalSoilMap.
 _KNOTS = np.array([0, 5, 15, 30, 60, 100, 200.0])
-# Errors scale with the prediction, but never with less than this share of the layer's mean.
-_LEAST_SCALE = 0.25
 
 
 @dataclass(frozen=True)
@@ -42,6 +39,10 @@ class Lessons:
     seed: int
     _learned: list[tuple[tuple, Part]] = field(default_factory=list)
 
+    def grouped(self, some: NDArray[np.bool_]) -> NDArray[np.intp]:
+        """Number the neighbourhoods of some of the rows."""
+        return self.survey.design(self.rows, some).groups
+
     def part(self, name: str, form: str, learner: Learner, fit_to: FitTo) -> Part:
         key = (name, form, learner, fit_to)
         if known := [part for other, part in self._learned if other == key]:
@@ -49,7 +50,7 @@ class Lessons:
         survey, rows = self.survey, self.rows
         function, targets = checked_targets(survey, rows, name, form, fit_to)
         x, y = survey.features[:, rows].T, targets[:, rows].T
-        regression = learner.fit(x, y, survey.location[rows], self.seed, joint=bool(function))
+        regression = learner.fit(x, y, self.grouped, self.seed, joint=bool(function))
         sampled = survey.layers[name].counts > 0
         skipped = survey.names[rows & sampled & np.isnan(targets).all(axis=0)]
         note = f"The {form} of {name} leaves out {named(skipped)}: too short, or too few layers."
@@ -137,11 +138,10 @@ class _Predictor:
     ) -> None:
         survey, rows = model.survey, model.rows
         self._parts, self._thickness = model.parts, np.diff(depths)[:, None]
-        self._tail, z = (1 - probability) / 2, nodes(depths[:-1], depths[1:])
+        tail, z = (1 - probability) / 2, nodes(depths[:-1], depths[1:])
         self._designs = {n: p.function.basis(z) for n, p in model.parts.items() if p.function}
         measured = {name: values[..., rows] for name, values in survey.measured(depths).items()}
-        counts = survey.places_with(measured["stock"], rows)
-        enough = counts >= FEWEST
+        enough = survey.places_with(measured["stock"], rows) >= FEWEST
         if not (enough.all() or extrapolate):
             layer = enough.argmin()
             raise DataError(
@@ -154,15 +154,8 @@ class _Predictor:
         unscaled = self._values(targets)[0]["stock"]
         self._factor = stock_factor(measured["stock"], unscaled, enough[:, None])
         held_out = self._values(targets)[0]
-        self._errors = {n: _Errors.of(measured[n], held_out[n], self._tail) for n in held_out}
-        # Each location's share in the relative error of each layer's total.
-        observed = np.nansum(measured["stock"], axis=1, keepdims=True) + 1e-300
-        used = ~np.isnan(measured["stock"]).all(axis=0)
-        shares = np.nan_to_num(measured["stock"] - held_out["stock"])[:, used] / observed
-        _, first, place = np.unique(survey.location[rows][used], True, True)
-        self._shares = np.array([np.bincount(place, share) for share in shares])
-        self._places = np.column_stack([survey.x, survey.y])[rows][used][first]
-        self._counts = np.where(enough, counts, np.nan)
+        self._errors = {n: CellErrors.of(measured[n], held_out[n], tail) for n in held_out}
+        self._total = TotalError(survey, rows, measured["stock"], held_out["stock"], tail)
 
     def __call__(self, features: NDArray, x: Floats, y: Floats) -> tuple[dict[str, Floats], Sums]:
         targets = {name: part.regression.predict(features) for name, part in self._parts.items()}
@@ -170,16 +163,8 @@ class _Predictor:
         sums = {"stock": values["stock"].sum(axis=1), "negative": negative}
         return {name: self._errors[name].around(value) for name, value in values.items()}, sums
 
-    def totals(self, sums: Sums, x: Floats, y: Floats) -> Floats:
-        errors = (
-            self._shares * (sums["stock"] * np.sqrt(self._counts / (self._counts - 1)))[:, None]
-        )
-        whole = np.nansum(errors, axis=0)
-        effect = design_effect(whole, self._places, np.column_stack([x, y]))
-        spread = np.sqrt(effect * (np.vstack([errors, errors.sum(axis=0)]) ** 2).sum(axis=1))
-        spread *= stats.t.isf(self._tail, np.append(self._counts, self._counts.min()) - 1)
-        total = np.append(sums["stock"], sums["stock"].sum())
-        return np.array([total, np.maximum(total - spread, 0), total + spread])
+    def totals(self, sums: Sums) -> Floats:
+        return self._total.around(sums["stock"])
 
     def _values(self, targets: Mapping[str, Floats]) -> tuple[dict[str, Floats], int]:
         """Return the quantities by layer and cell, and how many cells were cut at zero."""
@@ -195,36 +180,3 @@ class _Predictor:
             means["stock"] = carbon * (self._thickness * KG_PER_CM / 1000)
         means["stock"] = means["stock"] * self._factor
         return means | {"column_stock": means["stock"].sum(axis=0)}, negative
-
-
-@dataclass(frozen=True)
-class _Errors:
-    """The two quantiles of the held-out errors of a quantity, in each layer.
-
-    Stocks have errors of their own, so the correlations of carbon, density and layers are kept.
-    """
-
-    least: Floats
-    ends: Floats
-
-    @classmethod
-    def of(cls, measured: Floats, predicted: Floats, tail: float) -> "_Errors":
-        least = _LEAST_SCALE * predicted.mean(axis=-1, keepdims=True) + 1e-300
-        errors = np.atleast_2d((measured - predicted) / np.maximum(predicted, least))
-        ends = np.transpose([_range(row[~np.isnan(row)], tail) for row in errors])
-        return cls(least, ends.reshape(2, *least.shape))
-
-    def around(self, value: Floats) -> Floats:
-        ends = np.maximum(value + self.ends * np.maximum(value, self.least), 0)
-        return np.array([value, np.minimum(ends[0], value), np.maximum(ends[1], value)])
-
-
-def _range(errors: Floats, tail: float) -> Floats:
-    """Return the range that one more error falls outside with probability ``tail`` each side."""
-    if len(errors) < FEWEST:
-        return np.full(2, np.nan)
-    if (len(errors) + 1) * tail >= 1:
-        return np.quantile(errors, [tail, 1 - tail], method="weibull")
-    # The ranks of so few errors do not reach that far out.
-    half = stats.t.isf(tail, len(errors) - 1) * errors.std(ddof=1) * np.sqrt(1 + 1 / len(errors))
-    return errors.mean() + np.array([-half, half])

@@ -92,10 +92,15 @@ def equivalent_stocks(
     table = read(table)
     if (masses is None) == (depths is None) or (depths is None and reference is not None):
         raise DataError("Give either masses, or depths and perhaps a reference.")
+    bounds = boundaries(masses, "masses") if depths is None else boundaries(depths)  # type: ignore[arg-type]
+    if bounds[0] < 0:
+        raise DataError(f"Masses are counted from the surface, so none begins at {bounds[0]:g}.")
     if depths is not None:
-        masses = _reference_masses(table, boundaries(depths), reference, gaps)
-    bounds = boundaries(masses, "masses")  # type: ignore[arg-type]
+        bounds = boundaries(_reference_masses(table, bounds, reference, gaps), "masses")
     mass, soc, notes = slices(table, gaps)
+    # Litter above the surface does not count.
+    below = mass.bottom > 0
+    mass, soc = replace(mass, top=np.maximum(mass.top, 0)).only(below), soc[below]
     weight = mass.value * (mass.bottom - mass.top)
     # Below a gap the mass above is unknown.
     unbroken = _running(mass, mass.bottom - mass.top) > mass.bottom - 10 * faults.SAME_DEPTH
@@ -170,8 +175,8 @@ def slices(table: pd.DataFrame, gaps: Gaps) -> tuple[Layers, Floats, list[str]]:
 
 
 def _running(layers: Layers, values: Floats) -> Floats:
-    """Add up from the surface of each profile. Litter above the surface does not count."""
-    return pd.Series(values * (layers.top >= 0)).groupby(layers.profile).cumsum().to_numpy()
+    """Add up from the surface of each profile."""
+    return pd.Series(values).groupby(layers.profile).cumsum().to_numpy()
 
 
 def _refuse_gaps(mass: Layers, lacking: np.ndarray, top: float, bottom: float) -> None:

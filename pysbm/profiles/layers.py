@@ -36,6 +36,10 @@ class Layers:
     def of(cls, table: pd.DataFrame, column: str) -> Self:
         require(table, [column])
         faults.refuse([faults.overlaps(table, column)])
+        return cls.unchecked(table, column)
+
+    @classmethod
+    def unchecked(cls, table: pd.DataFrame, column: str) -> Self:
         codes, names = pd.factorize(table["profile"])
         top, bottom, value = (table[n].to_numpy(float) for n in ("top_cm", "bottom_cm", column))
         order = np.lexsort((top, codes))
@@ -118,7 +122,14 @@ def layer_means(
     table, bounds = read(table), boundaries(depths)
     if columns is None:
         columns = [n for n in table if n not in INDEX and table[n].dtype.kind == "f"]
-    means = {name: Layers.of(table, name).means(bounds) for name in columns}
+    require(table, columns)
+    means, profile = {}, pd.factorize(table["profile"])[0]
+    for name in columns:
+        # A property of the site is on every row, also where carbon's layers overlap density's.
+        varies = table[name] != table[name].groupby(profile).transform("first")
+        varies = np.isin(profile, profile[varies & table[name].notna()])
+        faults.refuse([faults.overlaps(table[varies], name)])
+        means[name] = Layers.unchecked(table, name).means(bounds)
     return by_interval(table, bounds, means)
 
 

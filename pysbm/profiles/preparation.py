@@ -14,11 +14,12 @@ from pysbm.errors import DataError, unknown_name
 from pysbm.profiles.carbon import KG_PER_CM
 from pysbm.profiles.equal_area import spline
 from pysbm.profiles.layers import Layers, boundaries, labels_by_profile, layer_means
-from pysbm.profiles.reading import INDEX, read, require
+from pysbm.profiles.reading import INDEX, converted, read, require
 from pysbm.tables.cells import is_text, parse_labels
 from pysbm.tables.options import Options
 from pysbm.tables.problems import counted
 from pysbm.tables.table import Several
+from pysbm.tables.units import convert
 
 _KM_PER_DEGREE = 120.0  # So that a cell of 1 km is the 30 arc seconds of global grids.
 
@@ -58,7 +59,7 @@ class Preparation(Options):
         Drops profiles whose log cumulative stock rises faster than this with log depth. Above 1,
         carbon increases downward.
     temperature, min_temperature
-        A column, and the value below which a profile is dropped: frozen soils.
+        A column, and the value in °C below which a profile is dropped: frozen soils.
     predictors
         Drops profiles that lack one of these columns in an interval that has carbon.
     """
@@ -133,12 +134,14 @@ def prepare(table: Any, steps: Preparation | Mapping[str, Any] | None = None) ->
     if steps.cell_km:
         log.record(f"averaged within {steps.cell_km:g} km", _by_cell(log.table, steps.cell_km))
     if steps.fill_bulk_density is not None:
-        log.record("bulk density filled", *_with_density(log.table, steps.fill_bulk_density))
+        filled = _with_density(log.table, steps.fill_bulk_density, table.attrs["units"])
+        log.record("bulk density filled", *filled)
     if steps.max_slope:
         # A uniform profile has a slope of 1, give or take rounding.
         log.drop("carbon rises with depth", _stock_slopes(log.table) > steps.max_slope + 1e-9)
     if steps.temperature:
-        cold = log.table[steps.temperature] < steps.min_temperature
+        unit = table.attrs["units"].get(steps.temperature)
+        cold = convert(log.table[steps.temperature], unit, "degC") < steps.min_temperature
         log.drop(f"{steps.temperature} below {steps.min_temperature:g}", cold)
     if steps.predictors:
         missing = log.table[steps.predictors].isna()
@@ -207,11 +210,16 @@ def _by_cell(table: pd.DataFrame, km: float) -> pd.DataFrame:
     return merged.iloc[np.lexsort((merged["top_cm"], pd.factorize(merged["profile"])[0]))]
 
 
-def _with_density(table: pd.DataFrame, source: float | str) -> tuple[pd.DataFrame, str]:
+def _with_density(
+    table: pd.DataFrame, source: float | str, units: Mapping[str, str]
+) -> tuple[pd.DataFrame, str]:
+    filling: Any = source
     if isinstance(source, str):
         require(table, [source])
+        filling = table[source].rename("bulk_density")
+        filling = converted(filling, units[source]) if source in units else filling
     measured = table.get("bulk_density", pd.Series(np.nan, index=table.index))
-    density = measured.fillna(table[source] if isinstance(source, str) else source)
+    density = measured.fillna(filling)
     filled = measured.isna() & density.notna()
     table = table.assign(bulk_density=density, bulk_density_filled=filled)
     read(table[[*INDEX, "bulk_density"]])

@@ -98,7 +98,7 @@ def read(
     if "soc" in frame and "soc" not in declared and _is_file(table):
         raise DataError(f'{sheet.source}: give the unit of soc, such as units = {{ soc = "%" }}.')
     frame = frame.assign(
-        **{n: _converted(frame[n], unit) for n, unit in declared.items() if n in UNITS}
+        **{n: converted(frame[n], unit) for n, unit in declared.items() if n in UNITS}
     )
     measured = [name for name in ("value", "soc", "bulk_density") if name in frame]
     found = [*faults.impossible(frame), *(faults.overlaps(frame, name) for name in measured)]
@@ -220,7 +220,8 @@ def _joined(frame: pd.DataFrame, sites: Sheet) -> tuple[pd.DataFrame, list[str]]
     return frame.assign(**added), [f"{sites.source}: no row for {named(absent)}."] * any(absent)
 
 
-def _converted(column: pd.Series, unit: str) -> pd.Series:
+def converted(column: pd.Series, unit: str) -> pd.Series:
+    """Return a standard column in its standard unit."""
     problems = Problems(DataError)
     with problems.noted(f"units.{column.name}"):
         is_bare_mass = column.name == "bulk_density" and "soil" not in unit

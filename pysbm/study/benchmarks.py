@@ -23,7 +23,7 @@ from pysbm.errors import Problems, StudyError, unknown_name
 from pysbm.report import benchmarks as report
 from pysbm.report import plain_page
 from pysbm.study.catalogue import find_model, varied
-from pysbm.study.folder import EARLIER, REPORT, Folder, Log, write_results
+from pysbm.study.folder import REPORT, Folder, Log, write_results
 from pysbm.study.locations import name_of
 from pysbm.study.reading import LABEL
 from pysbm.study.spec import Count, Number, Sampling, parsed, read_toml
@@ -101,20 +101,22 @@ def run(
     home = Path("results", name_of(path)) if out is None else Path(out).expanduser()
     inputs = {f"{label}.nc": _digest(m, spec.sampling) for label, m in study.posteriors.items()}
     names = [*TABLES, *study.tables, *["posterior"] * bool(inputs)]
-    with Folder.locked(home, [REPORT, *inputs, *(f"{name}.csv" for name in names)]) as folder:
-        if moved := folder.clear(keep=[f for f, key in inputs.items() if folder.holds(f, key)]):
-            log(f"Moved {len(moved)} outdated or edited file(s) to {home / EARLIER}.")
+    with Folder.locked(home, [REPORT, *inputs, *(f"{name}.csv" for name in names)], log) as folder:
+        # A finished benchmark stays in place until there is something to replace it with.
+        current = [file for file, key in inputs.items() if folder.holds(file, key)]
         summaries: dict[str, pd.DataFrame] = {}
         remarks = {}
         for (label, model), file in zip(study.posteriors.items(), inputs, strict=True):
-            if not folder.holds(file, inputs[file]):
+            if file not in current:
                 log(f"Sampling the posterior of {label}")
                 options = spec.sampling.for_fit() | {"cores": workers, "progressbar": False}
                 # What the warning says is in the log, the table and the report.
                 with warnings.catch_warnings(action="ignore", category=FitWarning):
                     drawn = fit(model, **options)
+                folder.clear(current, log)
                 with folder.writing(file, inputs[file]) as target:
                     save(drawn, target)
+                current.append(file)
             drawn = load(home / file)
             summaries |= flagged({label: parameter_table(drawn)}, drawn)
             count = required_recipe(model).data.observations["site"].nunique()
@@ -123,6 +125,7 @@ def run(
         tables = benchmark.run(workers, log) | {**study.tables}
         if summaries:
             tables["posterior"] = stacked(summaries, "model")
+        folder.clear(current, log)
         sections = report.sections(benchmark, tables, remarks)
         about = spec.title or name_of(path), spec.description
         write_results(

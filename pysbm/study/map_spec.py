@@ -77,7 +77,7 @@ class MapSpec(Options):
     seed: Annotated[StrictInt, Field(ge=0, lt=2**32)] = 1
 
     def model_post_init(self, context: Any) -> None:
-        shared = {"process", "cell_m", "probability", "formats", "tile", "seed"}
+        shared = {"process", "boundary", "cell_m", "probability", "formats", "tile", "seed"}
         if self.dem is None and (self.process is None or self.model_fields_set - shared):
             raise ValueError('Give the elevation model, as in dem = "dem.tif".')
         if self.compare and self.validation is None:

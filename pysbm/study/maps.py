@@ -11,7 +11,7 @@ import pandas as pd
 from pysbm import mapping
 from pysbm.errors import Problems, StudyError, unknown_name
 from pysbm.mapping.depth import FORMS
-from pysbm.mapping.fitted import QUANTITIES
+from pysbm.mapping.fitted import QUANTITIES, Fitted
 from pysbm.mapping.stock_maps import variables_of
 from pysbm.mapping.tiles import Tiling, file_names
 from pysbm.mapping.validation import deal, labelled
@@ -19,15 +19,17 @@ from pysbm.profiles import ProfileSpec
 from pysbm.report import maps as sections
 from pysbm.report.pages import plain_page
 from pysbm.report.parts import Section
-from pysbm.study.folder import EARLIER, REPORT, Folder, Log, refuse_results, write_results
+from pysbm.study.folder import REPORT, Folder, Log, write_results
 from pysbm.study.locations import name_of
 from pysbm.study.map_spec import MapFile, MapSpec
 from pysbm.study.spec import keys_of, read_toml
+from pysbm.tables.writing import write_csv
 
 if TYPE_CHECKING:
     from pysbm.mapping.process import ProcessMap
 
 _TABLES = ("totals", "sites", "depth_functions", "scores", "held_out", "process_totals")
+_TABLES_AND_REPORT = (REPORT, *(f"{table}.csv" for table in _TABLES))
 
 
 @dataclass(frozen=True)
@@ -41,9 +43,17 @@ class _Study:
 
 @dataclass
 class _Findings:
+    folder: Folder
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)
     sections: list[Section] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+
+    def save(self, **tables: pd.DataFrame) -> None:
+        """Write tables as soon as they are known, so that a later fault cannot lose them."""
+        for name, table in tables.items():
+            with self.folder.writing(f"{name}.csv") as path:
+                write_csv(table, path)
+        self.tables |= tables
 
 
 def check(path: Path, *, fixed: Mapping[str, float] | None = None) -> list[str]:
@@ -73,60 +83,70 @@ def run(
     log: Log = print,
 ) -> Path:
     """Validate and make a study's maps, and return its results folder."""
-    study, found = _read(path, fixed, draws, seed), _Findings()
+    study = _read(path, fixed, draws, seed)
     spec, name = study.spec, study.file.name or name_of(path)
     place = Path("results", name) if out is None else Path(out).expanduser()
-    names = [REPORT, *(f"{table}.csv" for table in _TABLES)]
-    variables = {"maps": variables_of(list(QUANTITIES), spec.probability)}
-    variables |= {"process": study.process.variables} if study.process else {}
-    names += [
-        f"{k}/{n}" for k, some in variables.items() for n in file_names([*some], spec.formats)
-    ]
-    with Folder.locked(place, names) as folder:
-        refuse_results(folder)
-        # What may fail comes before an earlier run's files are cleared.
-        learned = study.survey and _learn(study, study.survey, workers, log)
-        if moved := folder.clear():
-            log(f"Moved {len(moved)} outdated or edited file(s) to {place / EARLIER}.")
-        if learned:
-            _map(study, *learned, folder, found, workers, log)
+    with Folder.locked(place, _file_names(study), log) as folder:
+        if any(file not in _TABLES_AND_REPORT and "/" not in file for file in folder.written()):
+            raise StudyError(
+                f"{place} holds the results of a study that is no map. Choose another folder with"
+                " --out."
+            )
+        # What is likeliest to be refused comes before an earlier run's files are cleared.
+        model = study.survey and _learn(study, study.survey, workers, log)
+        folder.clear(log=log)
+        found = _Findings(folder)
+        if model:
+            validation = _score(study, model.survey, found, workers, log)
+            _map(study, model, validation, found, workers, log)
         if study.process:
             log(f"Running the process model on {study.process.grid}.")
             tiling = Tiling(
                 lambda n: folder.writing(f"process/{n}"), spec.formats, spec.tile, workers
             )
             maps = study.process.make(tiling)
-            found.tables["process_totals"] = maps.totals
+            found.save(process_totals=maps.totals)
             found.sections.append(sections.process(maps, spec.probability))
         about = (study.file.title or name, study.file.description)
-        page = plain_page(*about, found.sections, found.tables, found.notes)
-        write_results(folder, found.tables, page)
+        write_results(folder, {}, plain_page(*about, found.sections, found.tables, found.notes))
     return place
 
 
-def _learn(
-    study: _Study, survey: "mapping.Survey", workers: int | None, log: Log
-) -> tuple[Any, Any]:
-    spec, methods, validation = study.spec, list(study.methods.values()), None
+def _file_names(study: _Study) -> list[str]:
+    variables = {"maps": variables_of(list(QUANTITIES), study.spec.probability)}
+    variables |= {"process": study.process.variables} if study.process else {}
+    files = {kind: file_names([*some], study.spec.formats) for kind, some in variables.items()}
+    return [*_TABLES_AND_REPORT, *(f"{kind}/{name}" for kind in files for name in files[kind])]
+
+
+def _learn(study: _Study, survey: "mapping.Survey", workers: int | None, log: Log) -> Fitted:
+    spec = study.spec
     for note in survey.notes:
         log(f"Note: {note}")
-    log(f"Fitting {methods[0].label} to {len(survey):,} profiles.")
-    shared: dict[str, Any] = {"random_seed": spec.seed, "workers": workers}
-    model = mapping.fit(survey, methods[0], **shared)
+    log(f"Fitting {spec.method.label} to {len(survey):,} profiles.")
+    model = mapping.fit(survey, spec.method, random_seed=spec.seed, workers=workers)
     model.predictor(survey.depths, spec.probability, spec.extrapolate)
-    if spec.validation:
-        count = spec.validation.folds * len(spec.validation.schemes)
-        log(f"Scoring {len(methods)} method(s) on {count} folds.")
-        options = dict(spec.validation) | shared | {"probability": spec.probability}
-        validation = mapping.cross_validate(survey, methods, **options)
-    return model, validation
+    return model
+
+
+def _score(
+    study: _Study, survey: "mapping.Survey", found: _Findings, workers: int | None, log: Log
+) -> "mapping.Validation | None":
+    spec, methods = study.spec, list(study.methods.values())
+    if not spec.validation:
+        return None
+    count = spec.validation.folds * len(spec.validation.schemes)
+    log(f"Scoring {len(methods)} method(s) on {count} folds.")
+    options = dict(spec.validation) | {"probability": spec.probability, "random_seed": spec.seed}
+    validation = mapping.cross_validate(survey, methods, workers=workers, **options)
+    found.save(scores=validation.scores, held_out=validation.predictions)
+    return validation
 
 
 def _map(
     study: _Study,
-    model: Any,
+    model: Fitted,
     validation: "mapping.Validation | None",
-    folder: Folder,
     found: _Findings,
     workers: int | None,
     log: Log,
@@ -135,14 +155,13 @@ def _map(
     log(f"Mapping {survey.covariates.grid}.")
     options = {key: getattr(spec, key) for key in ("probability", "extrapolate", "formats", "tile")}
     maps = mapping.predict(
-        model, out=lambda n: folder.writing(f"maps/{n}"), workers=workers, **options
+        model, out=lambda n: found.folder.writing(f"maps/{n}"), workers=workers, **options
     )
     fits = _depth_fits(survey, spec.method.fit_to)
-    found.tables |= {"totals": maps.totals, "sites": survey.sites, "depth_functions": fits}
+    found.save(totals=maps.totals, sites=survey.sites, depth_functions=fits)
     found.notes += [*survey.notes, *model.notes, *maps.notes]
     found.sections.append(sections.stocks(maps, survey, label, spec.probability))
     if validation:
-        found.tables |= {"scores": validation.scores, "held_out": validation.predictions}
         found.sections.append(sections.validation(validation, label, spec.probability))
     found.sections += [sections.layers(maps), sections.depth_functions(fits)]
     for note in (*model.notes, *maps.notes):
@@ -252,4 +271,5 @@ def _read_process(spec: MapSpec, home: Path) -> "ProcessMap":
         options[key] = [table.relative_to(home) for table in options[key]]
     fit = load(home / options.pop("fit").expanduser())
     options |= {"cell_m": spec.cell_m, "probability": spec.probability, "random_seed": spec.seed}
-    return ProcessMap(fit, drivers, **options)
+    boundary = spec.boundary and home / spec.boundary.expanduser()
+    return ProcessMap(fit, drivers, boundary=boundary, **options)

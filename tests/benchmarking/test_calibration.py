@@ -118,3 +118,16 @@ def test_fixed_values_ranges_and_bounds_between_parameters_hold():
 def test_what_cannot_be_calibrated_is_refused(candidate, options, message):
     with pytest.raises(PysbmError, match=message):
         calibrate(candidate, Collection(simulated(8)), **options)
+
+
+def test_a_parameter_that_a_column_fixes_is_converted_from_its_unit():
+    model = pysbm.SoilModel("box", time_unit="year")
+    carbon, k = model.pool("soc", unit="g C/kg"), model.parameter("k", 1, unit="1/year")
+    model.flux(
+        None, carbon, model.parameter("litter", prior=pysbm.Prior("LogNormal", sigma=2, mu=0))
+    )
+    model.flux(carbon, None, k * carbon)
+    table = simulated(4).drop(columns="litter").assign(k=1e-4, soc=20.0)
+    collection = Collection(pysbm.profiles.read(table, units={"k": "1/day"}))
+    found = calibrate(model, collection).parameters["litter"].item()
+    assert found == pytest.approx(20 * 1e-4 * 365, rel=1e-3)

@@ -179,3 +179,19 @@ def test_the_real_studies_pass_their_checks(name, pytestconfig):
     assert "mimics: x_beta, x_v, x_k, x_desorp, x_diff would be calibrated." in benchmarks.check(
         path, fixed={}
     )
+
+
+def test_an_interrupted_run_keeps_the_last_ones_tables(study, tmp_path):
+    out, lines = tmp_path / "out", []
+    benchmarks.run(study, out, workers=1, log=lines.append)
+    skill = (out / "skill.csv").read_bytes()
+
+    def interrupt(line):
+        if line.startswith("Calibrating"):
+            with pytest.raises(PysbmError, match="Another run is writing"):
+                benchmarks.run(study, out)
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        benchmarks.run(study, out, workers=1, log=interrupt)
+    assert (out / "skill.csv").read_bytes() == skill and (out / "report.html").exists()

@@ -1,12 +1,18 @@
-"""The graph is evaluated without compiling it; benchmarks/catchment.py samples it."""
+from contextlib import nullcontext
+from functools import partial
 
 import numpy as np
+import pandas as pd
+import pytensor
+import pytensor.tensor as pt
 import pytest
 import xarray as xr
 from scipy import stats
 
 from pysbm import calibration, mapping, skill
+from pysbm.calibration.density import Density
 from pysbm.calibration.draws import evaluate_draws
+from pysbm.calibration.points import split
 from pysbm.mapping import bayesian_model
 from pysbm.mapping.depth import nodes
 
@@ -87,3 +93,49 @@ def test_given_its_unknowns_the_model_maps_the_truth(monkeypatch, catchment, cov
     assert 0.82 < skill.coverage(measured, there["soc_lower"], there["soc_upper"]).mean() < 0.97
     tiled = mapping.predict(model, tile=17, workers=1)
     xr.testing.assert_allclose(tiled.dataset, found.dataset, rtol=1e-6)
+
+
+@pytest.fixture
+def uncompiled(monkeypatch):
+    """Give samplers the same density and gradient without Numba, which takes a minute over it."""
+
+    def interpreted(density):
+        values = density.model.value_vars
+        slopes = pt.concatenate([g.ravel() for g in pytensor.grad(density.logp, values)])
+        both = pytensor.function(values, [density.logp, slopes], mode="FAST_COMPILE")
+        return lambda point: both(*(part[0] for part in split(point[None], density.shapes)))
+
+    monkeypatch.setattr(Density, "_compile", interpreted)
+    monkeypatch.setattr(Density, "function", lambda density: nullcontext(density._function))
+
+
+@pytest.mark.usefixtures("uncompiled")
+@pytest.mark.filterwarnings("ignore::pysbm.diagnostics.FitWarning")
+def test_sampling_recovers_known_errors_and_the_total(monkeypatch, covariates):
+    """Simulated ground whose cores differ only in level, by 20 % in carbon and 10 % in density."""
+    rng, count, tops = np.random.default_rng(0), 60, np.arange(0, 60, 10)
+    x, y = covariates.grid.centres(*rng.integers(60, size=(2, count)))
+    table = pd.DataFrame({"profile": range(count), "x": x, "y": y})
+    table = table.merge(pd.DataFrame({"top_cm": tops, "bottom_cm": tops + 10}), how="cross")
+    truth = {"soc": (0.2, 0.08), "bulk_density": (0.1, 0.03)}
+    means = {"soc": 30 * 4 * -np.diff(np.exp(-np.arange(0, 61, 10) / 40)), "bulk_density": 1.3}
+    for name, (core, sigma) in truth.items():
+        logs = rng.normal(0, core, (count, 1)) + rng.normal(0, sigma, (count, len(tops)))
+        table[name] = (means[name] * np.exp(logs - (core**2 + sigma**2) / 2)).ravel()
+    sampling = {"chains": 1, "tune": 20, "draws": 30, "attempts": 1, "starts": 1}
+    method = {"workflow": "bayesian", "basis": 4, "sampling": sampling}
+    monkeypatch.setattr(calibration, "fit", partial(calibration.fit, precondition=True))
+    model = mapping.fit(mapping.Survey(table, covariates, [0, 60]), method, workers=1)
+    for name, (core, sigma) in truth.items():
+        found = model.fits[name]["posterior"].to_dataset().mean(["chain", "draw"])
+        terms = bayesian_model.noise_terms(tops, tops + 10, model.deepest)
+        noise = bayesian_model.noise_variance(
+            found["sigma"].item(), found["sigma_trends"].data, terms
+        )
+        assert np.median(noise) ** 0.5 == pytest.approx(sigma, rel=0.2)
+        assert found["sd_core"][0] == pytest.approx(core, rel=0.25)
+    whole = mapping.predict(model, workers=1).totals.iloc[-1]
+    assert whole["mean_lower"] < means["soc"].sum() * 1.3 / 10 < whole["mean_upper"]
+    # About as wide as that of the mean of so many cores.
+    least = 1.645 * np.hypot(0.2, 0.1) / count**0.5
+    assert 0.85 * least < whole["mean_upper"] / whole["mean"] - 1 < 1.5 * least

@@ -66,7 +66,7 @@ def test_mars_predicts_about_as_well_as_earth(shared, degree):
     train, test = (table[table["split"] == name] for name in ("train", "test"))
     learner = mapping.Learner(regressor="mars", parameters={"max_degree": degree})
     x, y = train.filter(regex=r"x\d").to_numpy(), train[["y"]].to_numpy()
-    predicted = learner.fit(x, y, np.arange(200), 0, False).predict(
+    predicted = learner.fit(x, y, np.flatnonzero, 0, False).predict(
         test.filter(regex=r"x\d").T.values
     )
     earth = skill.rmse(test["y"], test[f"earth_degree{degree}"])
@@ -87,7 +87,7 @@ def test_a_learner_finds_a_signal_and_revisits_do_not_leak(settings):
     location = np.arange(80).repeat(2)
     x = (rng.normal(size=(80, 3)) * [1000, 1, 1])[location]
     y = np.column_stack([500 + np.abs(x[:, 0]), rng.normal(size=80)[location]])
-    held_out = mapping.Learner(**settings).fit(x, y, location, 0, joint=False).held_out
+    held_out = mapping.Learner(**settings).fit(x, y, location.__getitem__, 0, joint=False).held_out
     signal, noise = skill.r2(y.T, held_out)
     assert signal > 0.6 and noise < 0.12
 
@@ -97,7 +97,7 @@ def test_tuning_picks_the_setting_that_predicts_best():
     learner = mapping.Learner(regressor=Ridge(), grid={"alpha": [1e4, 1e-6, 10]})
     y = np.column_stack([x[:, 0], np.full(40, 1.3)])
     y[:5, 0] = np.nan
-    found = learner.fit(x, y, np.arange(40), 0, joint=False)
+    found = learner.fit(x, y, np.flatnonzero, 0, joint=False)
     assert found.parts[0][2] == {"alpha": 1e-6}
     np.testing.assert_allclose(
         found.predict(np.array([[0.5, 99], [0, 0]]))[0], [0.5, np.nanmax(y[:, 0])], rtol=1e-5

@@ -75,3 +75,21 @@ def test_a_file_of_the_users_is_not_overwritten(study):
     (study.parent / "maps/stock.tif").write_text("mine")
     with pytest.raises(PysbmError, match="maps/stock.tif"):
         maps.run(study, study.parent)
+
+
+def test_a_second_run_replaces_the_first_and_loses_nothing_if_it_is_stopped(study):
+    out = maps.run(study, study.parent / "out", workers=1)
+    first = (out / "maps/stock.tif").read_bytes()
+
+    def interrupt(line):
+        if line.startswith("Mapping"):
+            with pytest.raises(PysbmError, match="Another run is writing"):
+                maps.run(study, out)
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        maps.run(study, out, workers=1, log=interrupt)
+    assert [path.read_bytes() for path in out.rglob("stock.tif")] == [first]
+    assert (out / "scores.csv").exists() and not (out / "report.html").exists()
+    maps.run(study, out, workers=1)
+    assert (out / "maps/stock.tif").read_bytes() == first

@@ -10,7 +10,7 @@ import xarray as xr
 
 from pysbm import mapping, skill
 from pysbm.errors import DataError
-from pysbm.mapping.clustering import design_effect
+from pysbm.mapping.clustering import Design
 from pysbm.mapping.validation import deal
 from tests.mapping.support import FOREST, TERRAIN, write_raster
 
@@ -69,9 +69,24 @@ def test_clustered_cores_widen_the_interval_of_a_total():
     area, cluster = rng.uniform(0, 1000, (300, 2)), np.arange(120) % 12
     errors = rng.normal(size=12)[cluster] + rng.normal(size=120)
     by_clusters = 10 * errors.reshape(10, 12).mean(axis=0).var(ddof=1) / errors.var(ddof=1)
-    found = design_effect(errors, area[cluster] + rng.normal(size=(120, 2)), area)
-    assert by_clusters > 3 and found == pytest.approx(by_clusters, rel=0.25)
-    assert design_effect(errors, area[:120], area) < 1.1
+    clustered = Design(area[cluster] + rng.normal(size=(120, 2)), np.arange(120), area)
+    assert by_clusters > 3 and clustered.effect(errors) == pytest.approx(by_clusters, rel=0.25)
+    assert np.mean(clustered.groups == clustered.groups[cluster]) > 0.9 and 9 < clustered.worth < 14
+    spread = Design(rng.uniform(0, 1000, (120, 2)), np.arange(120), area)
+    assert spread.effect(errors) < 1.1 and spread.worth > 90
+
+
+def test_clustered_cores_do_not_vouch_for_their_neighbours(catchment, covariates):
+    truth, new = catchment.totals([0, 30])[0], mapping.Survey(catchment.cores(300, 99), covariates)
+    measured, totals, cells = new.measured(new.depths)["column_stock"], [], []
+    for seed in range(20):
+        survey = mapping.Survey(catchment.cores(80, seed, clusters=8), covariates)
+        found = mapping.predict(mapping.fit(survey, {"learner": FOREST}), workers=1)
+        totals.append(found.totals["total_lower"][0] < truth < found.totals["total_upper"][0])
+        there = found.dataset.sel(x=xr.DataArray(new.x), y=xr.DataArray(new.y))
+        ends = there["column_stock_lower"], there["column_stock_upper"]
+        cells.append(skill.coverage(measured, *ends))
+    assert np.mean(totals) >= 0.8 and 0.85 < np.mean(cells) < 0.95
 
 
 def test_tiles_workers_and_files_do_not_change_the_values(tmp_path, model, maps):

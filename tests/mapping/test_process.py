@@ -1,6 +1,9 @@
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
+import sympy
 import xarray as xr
 
 import pysbm
@@ -8,7 +11,7 @@ from pysbm import mapping
 from pysbm.errors import DataError
 from pysbm.study import maps as map_study
 from tests.calibration.helpers import K, decay, table, unfitted
-from tests.mapping.support import write_raster
+from tests.mapping.support import CORNER, write_raster
 
 RATES = np.linspace(0.04, 0.06, 21)
 LITTER = np.arange(1.0, 121).reshape(10, 12) // 4 / 100 + 0.1
@@ -76,3 +79,38 @@ def test_a_study_maps_a_saved_fit(tmp_path, fit):
     found = xr.load_dataset(folder / "process/maps.nc")
     np.testing.assert_allclose(found["prediction"], LITTER * np.mean(1 / RATES), rtol=1e-5)
     assert "The process model" in (folder / "report.html").read_text()
+
+
+def test_a_boundary_limits_a_process_map(tmp_path, fit):
+    ring = np.add(CORNER, [[0, 0], [40, 0], [40, -30], [0, -30], [0, 0]]).tolist()
+    crs = {"properties": {"name": "EPSG:32633"}}
+    (tmp_path / "field.json").write_text(
+        json.dumps({"type": "Polygon", "coordinates": [ring], "crs": crs})
+    )
+    pysbm.save(fit, tmp_path / "decay.nc")
+    write_raster(tmp_path / "in.tif", 1000 * LITTER)
+    study = tmp_path / "field.toml"
+    study.write_text(
+        '[map]\nboundary = "field.json"\n'
+        'process = { fit = "decay.nc", drivers = { litter = "in.tif", warmth = 1 } }'
+    )
+    folder = map_study.run(study, tmp_path / "out", draws=21, workers=1, log=lambda line: None)
+    (total,) = pd.read_csv(folder / "process_totals.csv")["total"]
+    assert total == pytest.approx(LITTER[:3, :4].sum() * np.mean(1 / RATES) / 10, rel=1e-5)
+
+
+def test_a_cell_that_fails_through_time_leaves_its_neighbours_alone(tmp_path):
+    model = pysbm.SoilModel("overflowing", time_unit="year")
+    carbon = model.pool("C")
+    model.flux(None, carbon, sympy.exp(model.driver("u")))
+    model.flux(carbon, None, model.parameter("k", 0.05) * carbon)
+    data = pysbm.Data(
+        table([1, 1], site=["a", "b"]), sites=pd.DataFrame({"site": ["a", "b"], "u": 1})
+    )
+    fit = unfitted(model(data, priors={"k": K}, initial={"C": 0}), draws=4)
+    u, k = np.array([[1, 2], [3, 1e9]]), fit["posterior"]["k"].values[0]
+    drivers = {"u": write_raster(tmp_path / "u.tif", u)}
+    found = mapping.predict_process(fit, drivers, time=5, draws=4, workers=1).dataset
+    expected = np.where(u < 9, np.exp(u % 9), np.nan) * np.mean(-np.expm1(-5 * k) / k)
+    np.testing.assert_allclose(found["prediction"], expected, rtol=1e-5)
+    np.testing.assert_array_equal(found["failed_draws"], u > 9)

@@ -73,3 +73,21 @@ def test_a_study_joins_sites_and_may_drop_invalid_profiles(tmp_path):
         ],
         "units": {"rain": "mm"},
     }
+
+
+def test_properties_of_the_site_may_be_on_layers_that_overlap():
+    density = core("a")[:1].assign(bottom_cm=60, bulk_density=1.5).drop(columns=["soc", "clay"])
+    table = pd.concat([core("a").drop(columns="bulk_density"), density])
+    found = profiles.prepare(table, {"lam": 0}).table[["soc", "bulk_density", "mat", "clay"]]
+    np.testing.assert_allclose(found, [[20, 1.5, 8, 10], [10, 1.5, 8, 30]])
+    with pytest.raises(DataError, match="overlap"):
+        profiles.prepare(table.fillna({"clay": 20}))
+
+
+def test_steps_read_their_columns_in_the_declared_units():
+    table = pd.concat([core("mild", mat=280), core("frozen", mat=270)])
+    table = table.assign(bulk_density=np.nan, mapped=1250)
+    table = profiles.read(table, units={"mat": "K", "mapped": "kg/m3"})
+    found = profiles.prepare(table, {"temperature": "mat", "fill_bulk_density": "mapped"})
+    assert found.removed["profile"].tolist() == ["frozen"]
+    np.testing.assert_allclose(found.table["bulk_density"], 1.25)

@@ -100,3 +100,13 @@ def test_cook_farm_stocks_equal_the_published_ones(shared):
     columns |= {"soc": "TocConc", "bulk_density": "BulkDensity"}
     table = {"path": path, "columns": columns, "keep": {"Year": 2015}, "units": {"soc": "%"}}
     assert profiles.stocks(table)["stock"].mean() == pytest.approx(6.29626, abs=1e-5)
+
+
+@pytest.mark.parametrize("surface", [0, 4])
+def test_litter_above_the_surface_changes_neither_equivalent_stocks_nor_their_depths(surface):
+    layers = {"top_cm": [-5, surface, 10], "bottom_cm": [surface, 10, 30], "soc": [20, 20, 10]}
+    table = core(**layers, bulk_density=1.0, stones=0)
+    found = profiles.equivalent_stocks(table, masses=[0, 200])
+    np.testing.assert_allclose(found[["top_cm", "bottom_cm", "stock"]], [[0, 20, 3]])
+    with pytest.raises(DataError, match="from the surface"):
+        profiles.equivalent_stocks(table, depths=[-5, 20])
