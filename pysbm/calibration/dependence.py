@@ -101,16 +101,16 @@ class Chains:
 class Arma(Chains):
     """ARMA(p, q) errors on a grid of ``spacing``, of which any points may be missing.
 
-    With ``joint`` the coefficients are sampled, as partial autocorrelations: any values of these
-    between -1 and 1 give a stationary, invertible process. Otherwise they are constants.
+    Its parameters are partial autocorrelations: any values of these between -1 and 1 give a
+    stationary, invertible process. Coefficients that are ``given`` take their place.
     """
 
     p: int = 1
     q: int = 0
-    joint: bool = False
+    given: bool = False
 
     @classmethod
-    def on_grid(cls, chains: Chains, orders: Any, *, joint: bool) -> "Arma":
+    def on_grid(cls, chains: Chains, orders: Any) -> "Arma":
         """Find the grid on which the rows lie."""
         is_pair = isinstance(orders, list | tuple) and len(orders) == 2
         if not (is_pair and all(type(n) is int and 0 <= n <= MAX_ORDER for n in orders)):
@@ -127,7 +127,7 @@ class Arma(Chains):
                 f"ARMA errors need times on a regular grid of at most {MAX_STEPS:,} points, which "
                 "may have gaps. For irregular times, set autocorrelation to true."
             )
-        return cls(chains.labels, chains.times, spacing, orders[0], orders[1], joint)
+        return cls(chains.labels, chains.times, spacing, orders[0], orders[1])
 
     @property
     def names(self) -> list[str]:
@@ -136,18 +136,23 @@ class Arma(Chains):
 
     @property
     def parameters(self) -> dict[str, Parameter]:
-        if not self.joint:
-            return dict.fromkeys(self.names, Parameter(default=0.0))
-        partial = Parameter(prior=Prior("Uniform", lower=-1, upper=1))
-        return {f"partial_{name}": partial for name in self.names}
+        return dict.fromkeys(self.names, Parameter()) if self.given else self.partials
 
-    def from_partials(self, partials: Sequence[Any]) -> list[Any]:
-        moving_average = _durbin_levinson([-partial for partial in partials[self.p :]])
-        return [*_durbin_levinson(partials[: self.p]), *(-value for value in moving_average)]
+    @property
+    def partials(self) -> dict[str, Parameter]:
+        partial = Parameter(
+            prior=Prior("Uniform", lower=-1, upper=1),
+            lower=(sympy.Integer(-1),),
+            upper=(sympy.Integer(1),),
+        )
+        return {f"partial_{name}": partial for name in self.names}
 
     def coefficients(self, own: Values) -> list[Any]:
         values = [own[name] for name in self.parameters]
-        return self.from_partials(values) if self.joint else values
+        if self.given:
+            return values
+        moving_average = _durbin_levinson([-partial for partial in values[self.p :]])
+        return [*_durbin_levinson(values[: self.p]), *(-value for value in moving_average)]
 
     def links(self, kept: Mask) -> dict[str, np.ndarray]:
         return {"kept": kept}

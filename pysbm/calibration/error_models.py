@@ -2,7 +2,8 @@
 
 import copy
 import math
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import Any, Self
 
@@ -29,6 +30,7 @@ LONG_SERIES = 50
 REPLICATE = [*RUN, "replicate"]
 SYSTEMATIC = "systematic"
 _SIZES = ("sigma", "sigma_relative", "sigma_seasonal", "sigma_replicate")
+_PARTIAL = r"partial_(ar|ma)_\d+"
 
 
 class ErrorModel:
@@ -44,6 +46,13 @@ class ErrorModel:
         Gives the model's name for a parameter such as ``sigma``.
     source
         The observed variable, after which a systematic factor is named.
+    fixed
+        The names of the parameters that are fixed.
+
+    Attributes
+    ----------
+    in_stages
+        Whether `fit` is to estimate the ARMA coefficients first, and then hold them fixed.
     """
 
     def __init__(
@@ -54,6 +63,7 @@ class ErrorModel:
         name_of: Callable[[str], str],
         source: str,
         clock: Clock,
+        fixed: Collection[str],
     ) -> None:
         settings = checked(merged(pinned, chosen))
         self.name_of, self._clock = name_of, clock
@@ -68,8 +78,8 @@ class ErrorModel:
         self.systematic = settings.get(SYSTEMATIC) and settings.get("systematic_scale", "model")
         self.observed = rows["value"].to_numpy(float)
         sd = self._known_sd(settings, chosen)
-        variance = np.log1p((sd / self.observed) ** 2) if self.family.on_logs else sd**2
-        self.known = np.nan_to_num(variance)
+        self.known = np.nan_to_num(self._variance_of(sd, self.observed, np))
+        self._has_sd = rows["sd"].notna().to_numpy() & (settings.get("sd") != "ignore")
         self.unknown = np.isnan(sd) | (settings.get("sd") == "plus")
         if self.seasonal and not self.unknown.any():
             raise ModelError("A seasonal error is an unknown one: add it with sd = 'plus'.")
@@ -78,18 +88,20 @@ class ErrorModel:
         self.replicates = pd.MultiIndex.from_frame(rows[REPLICATE].drop_duplicates())
         if self.replicate_effects and len(self.replicates) < 2:
             raise ModelError("Replicate effects need more than one replicate.")
-        self.chains = self._dependence(settings)
+        self.in_stages = bool(settings.get("arma")) and settings.get("arma_fit") != "joint"
+        self.chains = self._dependence(settings, fixed)
 
-        magnitude = float(np.abs(self.observed).mean()) or 1.0
-        self.size = max(float(self.observed.std()), 0.1 * magnitude)
+        self.size = _size(self.observed)
         self.usual_effect = self.size if self.replicate_effects == "offset" else 0.5
         self._own = self._default_parameters()
         self._names = {name: name_of(name) for name in self._own}
         if self.systematic:
             shared = settings[SYSTEMATIC]
             self._names[SYSTEMATIC] = f"{SYSTEMATIC}_{source if shared is True else shared}"
-        check_keys("error parameter", chosen.get("priors", {}), self._own)
-        possible = [*_SIZES, "rho", "nu", SYSTEMATIC, *self._own]
+        replaced = self.chains.partials if isinstance(self.chains, Arma) else {}
+        check_keys("error parameter", chosen.get("priors", {}), self._own | replaced)
+        others = [name for name in settings["priors"] if re.fullmatch(_PARTIAL, name)]
+        possible = [*_SIZES, "rho", "nu", SYSTEMATIC, *others, *self._own]
         check_keys("error parameter", settings["priors"], dict.fromkeys(possible))
         self.stated = {self._names[name] for name in self._own.keys() & settings["priors"].keys()}
         for name in self._own.keys() & settings["priors"].keys():
@@ -132,7 +144,13 @@ class ErrorModel:
     def _relative_sd(self, value: Any, xp: Any) -> Any:
         return xp.maximum(self.relative * xp.abs(value), self.floor)
 
-    def _dependence(self, settings: Settings) -> Chains | None:
+    def _variance_of(self, sd: Any, value: Any, xp: Any) -> Any:
+        return xp.log1p((sd / value) ** 2) if self.family.on_logs else sd**2
+
+    def _relative_variance(self, expected: Any, xp: Any) -> Any:
+        return self._variance_of(self._relative_sd(expected, xp), expected, xp)
+
+    def _dependence(self, settings: Settings, fixed: Collection[str]) -> Chains | None:
         chains = Chains(*_sequences(self._rows, REPLICATE))
         gaps, is_long = chains.gaps(), len(np.unique(chains.times)) >= LONG_SERIES
         # Sivia's errors have no variance, and so no correlation.
@@ -142,7 +160,9 @@ class ErrorModel:
         if not len(gaps):
             raise ModelError("Autocorrelation needs a replicate with more than one time.")
         if settings.get("arma"):
-            return Arma.on_grid(chains, settings["arma"], joint=settings.get("arma_fit") == "joint")
+            arma = Arma.on_grid(chains, settings["arma"])
+            is_given = any(self.name_of(name) in fixed for name in arma.names)
+            return replace(arma, given=is_given and self.in_stages)
         return replace(chains, spacing=float(np.median(gaps)))
 
     def _default_parameters(self) -> dict[str, Parameter]:
@@ -179,10 +199,19 @@ class ErrorModel:
 
     @property
     def coefficients(self) -> list[str]:
-        """The model's names for the ARMA coefficients that are constants."""
-        if not isinstance(self.chains, Arma) or self.chains.joint:
-            return []
-        return [self._names[name] for name in self.chains.names]
+        """The model's names for the parameters of an ARMA process."""
+        names = self.chains.parameters if isinstance(self.chains, Arma) else {}
+        return [self._names[name] for name in names]
+
+    def stretches(self, kept: Mask) -> dict[str, float]:
+        """Return how much wider each prior that the values scale is, given only these rows."""
+        scaled = {
+            "sigma": self.unknown.any() and not self.family.on_logs,
+            "sigma_replicate": self.replicate_effects == "offset",
+        }
+        names = {self._names[name] for name, is_scaled in scaled.items() if is_scaled}
+        stretch = _size(self.observed[kept]) / self.size if kept.any() else 1.0
+        return dict.fromkeys(sorted(names - self.stated), stretch)
 
     def picked(self, values: Values) -> dict[str, Any]:
         """Pick this stream's parameters from the model's, under their plain names."""
@@ -247,8 +276,7 @@ class ErrorModel:
         """Return the scale of the errors; with ARMA errors, that of their innovations."""
         variance, unknown = own.get("known variance", 0.0), own.get("sigma", 0.0)
         if self.relative and self._wanted is not self._rows:
-            variance = self._relative_sd(expected, xp) ** 2
-            variance = xp.log1p(variance / expected**2) if self.family.on_logs else variance
+            variance = self._relative_variance(expected, xp)
         if self.seasonal:
             unknown = unknown + own["sigma_seasonal"] * own["season"]
         if self.unknown.all() and not (self.known.any() or self.proportional or self.relative):
@@ -304,6 +332,20 @@ class ErrorModel:
             errors = self.chains.correlate(errors, own)
         errors *= self.scale(expected, own, np)
         return expected * np.exp(errors) if self.family.on_logs else expected + errors
+
+    def replicated(
+        self, rng: np.random.Generator, expected: Floats, values: Values, kept: Mask
+    ) -> Floats:
+        """Measure the rows again. A relative error of one held out must not know its value."""
+        own = self.own(values, kept)
+        if self.relative and not kept.all():
+            unseen = self._relative_variance(expected, np)
+            own["known variance"] = np.where(kept | self._has_sd, self.known, unseen)
+        return self.draw(rng, expected, own)
+
+
+def _size(values: Floats) -> float:
+    return max(float(values.std()), 0.1 * (float(np.abs(values).mean()) or 1.0))
 
 
 def _midpoints(rows: pd.DataFrame) -> Floats:

@@ -117,7 +117,8 @@ def _add_prior(plan: Plan) -> tuple[Any, dict[str, Any]]:
     population = {name: vector[place] for name, place in prior.places.items()}
     # Taken from the data itself, fixed ARMA coefficients stay out of the gradient.
     for name in (name for errors in plan.errors.values() for name in errors.coefficients):
-        population[name] = constants[list(prior.constants).index(name)]
+        if name in prior.constants:
+            population[name] = constants[list(prior.constants).index(name)]
     for name in plan.parameters.sampled:
         reported = _unused(plan.parameters.reported_name(name))
         population[name] = pm.Deterministic(reported, population[name])

@@ -86,7 +86,9 @@ def adopt(
         fit = _complete_by_hand(fit, model, random_seed)
     else:
         fit = complete(fit, model, random_seed, solved)
-        give_recipe(fit, recipe)
+        # Refits must have the unknowns of this fit, so what it sampled is never fixed first.
+        staged = [name for name in recipe.in_stages if name in recipe.fixed]
+        give_recipe(fit, recipe if staged == recipe.in_stages else recipe.replace(estimated=staged))
     fit.attrs["versions"] = library_versions()
     fit["posterior"].attrs["sampled"] = json.dumps([rv.name for rv in model.free_RVs])
     return fit
@@ -150,13 +152,15 @@ def _complete_by_hand(fit: xr.DataTree, model: pm.Model, random_seed: int) -> xr
         fit["observed_data"] = _labelled(find_observations(model), model, ())
     if constants := find_constants(model):
         fit["constant_data"] = _labelled(constants, model, ())
-    with _quiet(logging.getLogger("pymc")):
+    with quiet_pymc():
         _add_random_draws(fit, model, random_seed)
     return fit
 
 
 @contextmanager
-def _quiet(logger: logging.Logger) -> Iterator[None]:
+def quiet_pymc() -> Iterator[None]:
+    """Keep PyMC from announcing the variables that it draws."""
+    logger = logging.getLogger("pymc")
     level = logger.level
     logger.setLevel(logging.WARNING)
     try:

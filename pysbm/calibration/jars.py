@@ -1,7 +1,8 @@
-"""Refusing incubations that respire more carbon than they hold, which no parameters can fit."""
+"""Refusing runs without inputs that no parameters can fit: empty, or respiring too much."""
 
 from collections.abc import Mapping
 from functools import cache
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -9,18 +10,60 @@ import sympy
 
 from pysbm.calibration.efflux import RESPIRATION
 from pysbm.calibration.measurements import RUN, Measurement
+from pysbm.calibration.simulation import Measured
 from pysbm.calibration.simulator import Simulator
-from pysbm.errors import DataError
+from pysbm.calibration.starts import TOTAL
+from pysbm.errors import DataError, Problems
+from pysbm.solvers.runs import initial_name
 from pysbm.system.expressions import names_in, symbol
 from pysbm.tables import Data
 from pysbm.tables.forcing import Forcing
-from pysbm.tables.problems import Key
+from pysbm.tables.problems import Key, listed
 from pysbm.tables.units import integrated
+
+if TYPE_CHECKING:
+    from pysbm.calibration.plan import Plan
 
 _REPLICATE = [*RUN, "replicate"]
 
 
-def check_jars(
+def check_carbon(plan: "Plan", measured: Measured) -> None:
+    """Refuse runs that start empty for want of inputs, or respire more than they hold."""
+    problems, fixed = Problems(), _fixed_by_run(plan)
+    at_rest = plan.start.start.method in ("steady", "periodic")
+    spinups = plan.forcings.spinups if at_rest and RESPIRATION in plan.simulator.outputs else {}
+    if empty := sorted(_closed_runs(plan.simulator, spinups, fixed)):
+        sites = listed(dict.fromkeys(site for site, _ in empty))
+        advice = "Give the inputs, or starting pools such as initial = {'total': 'carbon'}."
+        if plan.start.start.stock:
+            inputs = listed(names_in(plan.simulator.inputs)) or "a flux from outside"
+            advice = (
+                f"Say where it enters, with any positive value for one of {inputs}: "
+                "the stock then sets its size."
+            )
+        problems.add(
+            f"No carbon enters{f' at {sites}' * bool(empty[0][0])}, so a steady start would be "
+            f"empty. {advice}"
+        )
+    for measurement, rows in measured:
+        with problems.noted(measurement.name):
+            _check_jars(measurement, rows, plan.simulator, plan.data, plan.forcings.runs, fixed)
+    problems.raise_all()
+
+
+def _fixed_by_run(plan: "Plan") -> dict[Key, dict[str, float]]:
+    """Return the values that are not sampled, with the starting carbon as the total."""
+    pools = [initial_name(pool) for pool, state in plan.simulator.pools.items() if state.is_mass]
+    parts = [p for p in (*pools, TOTAL) if p in plan.declared] if TOTAL in plan.declared else pools
+    fixed = {}
+    for period, *key in plan.simulation.periods[RUN].drop_duplicates().itertuples():
+        own = plan.parameters.prior.constants | {n: v[period] for n, v in plan.local.items()}
+        known = plan.start.start.method == "given" and set(parts) <= own.keys()
+        fixed[key[0], key[1]] = own | {TOTAL: sum(own[p] for p in parts) if known else np.inf}
+    return fixed
+
+
+def _check_jars(
     measurement: Measurement,
     rows: pd.DataFrame,
     simulator: Simulator,
@@ -37,11 +80,11 @@ def check_jars(
         return
     unit = measurement.unit and integrated(measurement.unit, simulator.time_unit)
     excesses: dict[str, str] = {}
-    closed = closed_runs(simulator, forcings, fixed)
+    closed = _closed_runs(simulator, forcings, fixed)
     for key, (respired, margin) in _respired(measurement, rows).iterrows():
         if key not in closed:
             continue
-        held = min(fixed[key]["initial_total"], data.carbon_stock(key[0], unit) or np.inf)
+        held = min(fixed[key][TOTAL], data.carbon_stock(key[0], unit) or np.inf)
         if respired - margin > held * (1 + 1e-9):
             name = repr(key[0]) if key[0] else "the jar"
             excesses.setdefault(key[0], f"{name} ({respired:.4g} of {held:.4g})")
@@ -73,7 +116,7 @@ def _respired(measurement: Measurement, rows: pd.DataFrame) -> pd.DataFrame:
     return each.groupby(RUN).mean()
 
 
-def closed_runs(
+def _closed_runs(
     simulator: Simulator, forcings: Mapping[Key, Forcing], fixed: Mapping[Key, Mapping[str, float]]
 ) -> set[Key]:
     """Return the runs that no carbon can enter, whatever the sampled parameters are."""

@@ -1,8 +1,9 @@
 """The joint prior of all scalar parameters, as one density on unconstrained coordinates."""
 
+import copy
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, Self
 
 import numpy as np
 import sympy
@@ -36,6 +37,8 @@ class JointPrior:
         The other parameters: one number each, or one for each site.
     shifts
         Subtracted from a coordinate before it is mapped; expressions of earlier parameters.
+    stretchable
+        Positive parameters whose priors `stretched` may widen, with no change to the graph.
 
     Attributes
     ----------
@@ -55,9 +58,10 @@ class JointPrior:
         fixed: Mapping[str, float],
         per_site: Mapping[str, Floats],
         shifts: Mapping[str, sympy.Expr],
+        stretchable: Collection[str] = (),
     ) -> None:
         self.marginals, self.shifts = dict(marginals), dict(shifts)
-        self.constants = dict(fixed)
+        self.constants = dict(fixed) | {f"stretch of {name}": 1.0 for name in stretchable}
         box = {name: Limits.between(m.lower, m.upper) for name, m in marginals.items()}
         self._scales = {
             name: _centre_and_spread(box[name], box[name].link({}, np).to_line(m.quantile(_ONE_SD)))
@@ -83,6 +87,22 @@ class JointPrior:
     @property
     def names(self) -> list[str]:
         return list(self.marginals)
+
+    def stretched(self, stretches: Mapping[str, float]) -> Self:
+        """Return this prior with some marginals so many times as wide, in the same coordinates."""
+        prior = copy.copy(self)
+        prior.constants = self.constants | {f"stretch of {n}": x for n, x in stretches.items()}
+        return prior
+
+    def kernel(self, name: str, value: Any, constants: Mapping[str, Any], xp: Any) -> Any:
+        """Return the log density of one marginal, less its ``log_constant``."""
+        if (stretch := constants.get(f"stretch of {name}")) is None:
+            return self.marginals[name].kernel(value, xp)
+        return self.marginals[name].kernel(value / stretch, xp) - xp.log(stretch)
+
+    def quantile(self, name: str, probability: Floats) -> Floats:
+        stretch = self.constants.get(f"stretch of {name}", 1.0)
+        return stretch * self.marginals[name].quantile(probability)
 
     def _scale(self, name: str, constants: Mapping[str, Any]) -> tuple[Any, Any]:
         if name in self._scales:
@@ -117,7 +137,7 @@ class JointPrior:
         return found / sobol.num_generated, {**self.constants, **_joined(batches)}
 
     def _possible(self, probabilities: Mapping[str, Floats]) -> dict[str, Floats]:
-        values = {name: self.marginals[name].quantile(p) for name, p in probabilities.items()}
+        values = {name: self.quantile(name, p) for name, p in probabilities.items()}
         keep = np.ones(len(next(iter(values.values()))), dtype=bool)
         for condition in self.conditions:
             keep &= condition.margin({**self.constants, **values}) > 0
@@ -126,13 +146,13 @@ class JointPrior:
     def _constrain(self, point: Sequence[Any], known: Sequence[Any], xp: Any) -> list[Any]:
         constants = dict(zip(self.constants, known, strict=True))
         values, log_density = dict(constants), constants["log constant"]
-        for coordinate, (name, marginal) in zip(point, self.marginals.items(), strict=True):
+        for coordinate, name in zip(point, self.marginals, strict=True):
             centre, spread = self._scale(name, constants)
             line = centre + spread * coordinate
             if name in self.shifts:
                 line = line - evaluate(self.shifts[name], values, xp)
             values[name], log_slope = self.limits[name].link(values, xp).to_value(line)
-            log_density = log_density + (marginal.kernel(values[name], xp) + log_slope)
+            log_density = log_density + (self.kernel(name, values[name], constants, xp) + log_slope)
         for wall in self.walls:
             log_density = xp.where(wall.margin(values, xp) > 0, log_density, -math.inf)
         log_density = xp.where(log_density < math.inf, log_density, -math.inf)

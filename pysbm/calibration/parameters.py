@@ -33,6 +33,8 @@ class Parameters:
         Values that the tables fix, for each period.
     observations
         How many are scored.
+    stretchable
+        The parameters whose priors the observed values scale.
 
     Attributes
     ----------
@@ -51,6 +53,7 @@ class Parameters:
         variations: Mapping[str, Variation],
         periods: pd.DataFrame,
         observations: int,
+        stretchable: Collection[str] = (),
     ) -> None:
         problems = Problems()
         marginals, constants = _sort_out(declared, priors, fixed, local, problems)
@@ -87,6 +90,7 @@ class Parameters:
             constants,
             {name: values[first] for name, values in local.items()},
             {name: effects.shift for name, effects in self.effects.items() if effects.terms},
+            stretchable,
         )
         for wall in self.prior.walls:
             if varying := sorted(wall.names & self.effects.keys()):

@@ -1,13 +1,16 @@
 """A calibration worked out in NumPy and checked, before any graph is built."""
 
+import copy
+import math
 from collections.abc import Collection, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from pysbm.calibration.covariates import distinct
+from pysbm.calibration.dependence import Mask
 from pysbm.calibration.efflux import (
     RESPIRATION,
     ROOT_Q10,
@@ -17,7 +20,7 @@ from pysbm.calibration.efflux import (
     with_root_defaults,
 )
 from pysbm.calibration.hierarchy import Variation, with_site_columns
-from pysbm.calibration.jars import check_jars, closed_runs
+from pysbm.calibration.jars import check_carbon
 from pysbm.calibration.measurements import RUN, Measurement
 from pysbm.calibration.noise import Values
 from pysbm.calibration.parameters import Parameters
@@ -32,16 +35,16 @@ from pysbm.calibration.simulation import (
     with_spinups,
 )
 from pysbm.calibration.simulator import Simulator
-from pysbm.calibration.starts import TOTAL, StartPlan, site_values
+from pysbm.calibration.starts import StartPlan, site_values
 from pysbm.calibration.stream_errors import check_coefficients, read_errors
 from pysbm.calibration.summaries import summarised
 from pysbm.errors import DataError, ModelError, Problems, check_keys, unknown_name
-from pysbm.solvers.runs import Results, Start, initial_name
+from pysbm.solvers.runs import Results, Start
 from pysbm.system.expressions import evaluate, names_in
 from pysbm.system.quantities import Parameter
 from pysbm.tables import Clock, Data
 from pysbm.tables.forcing import Floats
-from pysbm.tables.problems import Key, listed
+from pysbm.tables.problems import listed
 from pysbm.tables.units import per_time
 
 
@@ -58,8 +61,6 @@ class Plan:
         The series that sets the computed start of each site, if one does.
     streams
         The settings of each scored variable. A summary has those of the variable that it sums up.
-    pending
-        The ARMA coefficients that are zero until ``fit`` has estimated them from a first stage.
     """
 
     def __init__(
@@ -104,12 +105,13 @@ class Plan:
         # The model sees no error parameter, and no error parameter varies.
         self.model_parameters = list(self.declared)
         taken = frozenset({*self.declared, *simulator.derived})
-        self.errors, own = read_errors(measured, data, errors, self.clock, taken, problems)
+        self.errors, own = read_errors(measured, data, errors, self.clock, taken, fixed, problems)
         self.declared |= own
         understood = {self.measurements[name].source for name in self.errors} | unscored
         if has_start and understood == data.streams.keys() and len(self.errors) == len(measured):
             self._check_names(priors, fixed, vary, problems)
-            self.pending = check_coefficients(self.errors.values(), priors, fixed, problems)
+            for model in self.errors.values():
+                check_coefficients(model, priors, fixed, problems)
         problems.raise_all()
 
         if not measured:
@@ -121,6 +123,7 @@ class Plan:
             measured, self.forcings, self.sites, at_rest=self.at_rest
         )
         self.local = self.local_values(self.simulation.periods, data, self.used)
+        self._stated = {*priors, *fixed, *self.local, *simulator.parameters}
         with problems.noted():
             self.parameters = Parameters(
                 self.declared,
@@ -130,9 +133,29 @@ class Plan:
                 self.variations,
                 self.simulation.periods,
                 len(self.rows),
+                list(self._stretches(np.ones(len(self.rows), dtype=bool))),
             )
         problems.raise_all()
-        self._check_carbon(as_observed)
+        check_carbon(self, as_observed)
+
+    def fitted_to(self, kept: Mask) -> Self:
+        """Return the plan in which only these rows scale the default priors."""
+        plan = copy.copy(self)
+        plan.parameters = copy.copy(self.parameters)
+        plan.parameters.prior = self.parameters.prior.stretched(self._stretches(kept))
+        return plan
+
+    def _stretches(self, kept: Mask) -> dict[str, float]:
+        stretches, left = {}, []
+        for measurement, rows in self.simulation.measured:
+            own = kept[self.slices[measurement.name]]
+            stretches |= self.errors[measurement.name].stretches(own)
+            left.append((measurement, rows[own]))
+        ours, whole = map(self._root_rate, (left, self.simulation.measured))
+        if whole and whole.prior:
+            prior = (ours and ours.prior) or whole.prior
+            stretches[ROOT_RATE] = math.exp(prior.arguments["mu"] - whole.prior.arguments["mu"])
+        return {name: stretch for name, stretch in stretches.items() if name not in self._stated}
 
     def _read_variations(self, vary: Values, problems: Problems) -> None:
         self.variations: dict[str, Variation] = {}
@@ -209,7 +232,8 @@ class Plan:
         if timeless and has_start:
             self._check_timeless(timeless)
         measured = placed(measured, self.forcings)
-        self._centre_roots(measured)
+        if root_rate := self._root_rate(measured):
+            self.declared[ROOT_RATE] = root_rate
         if not has_start:
             return measured
         self.forcings = with_spinups(self.forcings, self.start, self.simulator, *tables)
@@ -247,17 +271,21 @@ class Plan:
                 "have times. Give its rows a time and an end too."
             )
 
-    def _centre_roots(self, measured: Measured) -> None:
-        """Move the default prior of the roots' rate at 10 °C to suit the soil when measured."""
+    def _root_rate(self, measured: Measured) -> Parameter | None:
+        """Return the roots' rate at 10 °C, with a prior that suits the first efflux measured."""
+        simulator = self.simulator
+        if ROOT_RATE in {*simulator.parameters, *simulator.outputs, *simulator.drivers}:
+            return None
         for measurement, rows in measured:
-            stream = self.data.streams[measurement.name]
-            has_q10 = ROOT_Q10 in names_in(measurement.expression)
-            is_default = measurement.without_roots is not None and not stream.root
-            if has_q10 and is_default and ROOT_RATE not in self.simulator.parameters:
-                unit = temperature_unit(self.simulator, self.data)
+            stream, names = self.data.streams[measurement.source], names_in(measurement.expression)
+            if measurement.without_roots is None or ROOT_RATE not in names or rows.empty:
+                continue
+            warmth = 0.0
+            if ROOT_Q10 in names and not stream.root:
+                unit = temperature_unit(simulator, self.data)
                 warmth = root_warmth(self.forcings.mean("temperature", rows), unit)
-                self.declared[ROOT_RATE] = measurement.root_parameters(rows, warmth)[ROOT_RATE]
-                return
+            return measurement.root_parameters(rows, warmth)[ROOT_RATE]
+        return None
 
     def _check_names(self, priors: Values, fixed: Values, vary: Values, problems: Problems) -> None:
         above = [n for name, how in self.variations.items() for n in how.parameter_names(name)]
@@ -268,44 +296,6 @@ class Plan:
         ):
             with problems.noted(setting):
                 check_keys("parameter", given, known)
-
-    def _check_carbon(self, measured: Measured) -> None:
-        """Refuse runs that start empty for want of inputs, or respire more than they hold."""
-        problems, fixed = Problems(), self._fixed_by_run()
-        at_rest = self.start.start.method in ("steady", "periodic")
-        spinups = self.forcings.spinups if at_rest and RESPIRATION in self.simulator.outputs else {}
-        if empty := sorted(closed_runs(self.simulator, spinups, fixed)):
-            sites = listed(dict.fromkeys(site for site, _ in empty))
-            advice = "Give the inputs, or starting pools such as initial = {'total': 'carbon'}."
-            if self.start.start.stock:
-                inputs = listed(names_in(self.simulator.inputs)) or "a flux from outside"
-                advice = (
-                    f"Say where it enters, with any positive value for one of {inputs}: "
-                    "the stock then sets its size."
-                )
-            problems.add(
-                f"No carbon enters{f' at {sites}' * bool(empty[0][0])}, so a steady start would be "
-                f"empty. {advice}"
-            )
-        for measurement, rows in measured:
-            with problems.noted(measurement.name):
-                check_jars(measurement, rows, self.simulator, self.data, self.forcings.runs, fixed)
-        problems.raise_all()
-
-    def _fixed_by_run(self) -> dict[Key, dict[str, float]]:
-        """Return the values that are not sampled, with the starting carbon as the total."""
-        pools = [
-            initial_name(pool) for pool, state in self.simulator.pools.items() if state.is_mass
-        ]
-        parts = (
-            [p for p in (*pools, TOTAL) if p in self.declared] if TOTAL in self.declared else pools
-        )
-        fixed = {}
-        for period, *key in self.simulation.periods[RUN].drop_duplicates().itertuples():
-            own = self.parameters.prior.constants | {n: v[period] for n, v in self.local.items()}
-            known = self.start.start.method == "given" and set(parts) <= own.keys()
-            fixed[key[0], key[1]] = own | {TOTAL: sum(own[p] for p in parts) if known else np.inf}
-        return fixed
 
     def simulation_of(
         self, measured: Measured, forcings: Forcings, sites: pd.DataFrame, *, at_rest: bool

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import secrets
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import Any, Self
@@ -82,7 +82,13 @@ def build_model(
 class Recipe:
     """The simulator, data and settings of ``build_model``, the settings as JSON data.
 
-    ``held_out`` names observations that the model predicts but is not fitted to.
+    Attributes
+    ----------
+    held_out
+        Observations that the model predicts but is not fitted to. They scale no default prior.
+    estimated
+        The ARMA parameters that `fit` estimates first and then holds fixed, if that is settled.
+        Their values in ``fixed`` come from an earlier fit, and the next one estimates them anew.
     """
 
     simulator: Simulator
@@ -93,6 +99,7 @@ class Recipe:
     errors: Mapping[str, Any] | str = field(default_factory=dict)
     initial: Mapping[str, Any] | str = field(default_factory=dict)
     held_out: tuple[str, ...] = ()
+    estimated: Sequence[str] | None = None
 
     def __post_init__(self) -> None:
         problems = Problems()
@@ -106,7 +113,21 @@ class Recipe:
 
     @cached_property
     def plan(self) -> Plan:
+        return self._whole.fitted_to(self.kept) if self.held_out else self._whole
+
+    @cached_property
+    def _whole(self) -> Plan:
         return Plan(self.simulator, self.data, *(getattr(self, name) for name in _SETTINGS))
+
+    @property
+    def in_stages(self) -> list[str]:
+        """The parameters that `fit` takes from the residuals of a first stage."""
+        if self.estimated is not None:
+            return list(self.estimated)
+        streams = (errors for errors in self.plan.errors.values() if errors.in_stages)
+        return [
+            name for errors in streams for name in errors.coefficients if name not in self.fixed
+        ]
 
     @property
     def observations(self) -> pd.DataFrame:
@@ -116,7 +137,7 @@ class Recipe:
     @property
     def kept(self) -> NDArray[np.bool_]:
         """Which of ``observations`` are fitted to."""
-        identities = self.plan.rows.index
+        identities = self._whole.rows.index
         if unknown := [name for name in self.held_out if name not in identities]:
             raise ModelError(f"Cannot hold out {listed(unknown, 5)}: no such row is scored.")
         return ~identities.isin(self.held_out)
@@ -128,8 +149,8 @@ class Recipe:
 
     def replace(self, **changes: Any) -> Self:
         changed = replace(self, **changes)
-        if changes.keys() <= {"held_out"}:
-            vars(changed)["plan"] = self.plan
+        if changes.keys() <= {"held_out", "estimated"}:
+            vars(changed)["_whole"] = self._whole
         return changed
 
     def build(self) -> pm.Model:
@@ -141,6 +162,7 @@ class Recipe:
 
     def to_json(self) -> str:
         settings = {name: getattr(self, name) for name in (*_SETTINGS, "held_out")}
+        settings |= {} if self.estimated is None else {"estimated": self.estimated}
         parts = {"simulator": self.simulator.to_dict(), "data": self.data.to_dict()}
         code = {"prepared": self._prepared_digest()} if self._prepared_by_user else {}
         return json.dumps(parts | settings | code, separators=(",", ":"))

@@ -79,7 +79,7 @@ def changed(recipe: Recipe, errors: Any, priors: Mapping | None, fixed: Mapping 
     common, given = split(new.errors)
     old_common, old_own = split(recipe.errors)
     own = {n: merged(merged(old_own.get(n, {}), common), given.get(n, {})) for n in old_own | given}
-    stale = {*new.priors, *new.fixed}
+    reordered: set[str] = set()
     for name, model in recipe.plan.errors.items():
         asked = {
             **common,
@@ -87,12 +87,19 @@ def changed(recipe: Recipe, errors: Any, priors: Mapping | None, fixed: Mapping 
             **given.get(name, {}),
         }
         if asked.keys() & {"arma", "arma_fit", "autocorrelation"}:
-            stale |= set(model.coefficients)
-    return recipe.replace(
+            reordered |= set(model.coefficients)
+    stale = {*new.priors, *new.fixed, *reordered}
+    result = recipe.replace(
+        estimated=None,
         errors=merged(old_common, common) | own,
         priors={n: x for n, x in recipe.priors.items() if n not in stale} | dict(new.priors),
         fixed={n: x for n, x in recipe.fixed.items() if n not in stale} | dict(new.fixed),
     )
+    # The ARMA parameters that no setting touches stay as they were: estimated first, or sampled.
+    staged = [name for name in recipe.in_stages if name not in stale]
+    sampled = set(recipe.plan.parameters.sampled) - reordered
+    staged += [name for name in result.in_stages if name not in sampled]
+    return result.replace(estimated=staged) if staged or result.in_stages else result
 
 
 def _resampled(fit: xr.DataTree, new: Recipe, seed: int) -> xr.DataTree:
@@ -102,15 +109,14 @@ def _resampled(fit: xr.DataTree, new: Recipe, seed: int) -> xr.DataTree:
     _require_same_runs(old, new)
     posterior = fit["posterior"].to_dataset()
     expected = flat_draws(posterior, EXPECTED)
-    if new.plan.pending:
-        coefficients = residuals.fit_coefficients(new, expected.mean(axis=0))
-        new = new.replace(fixed={**new.fixed, **coefficients})
+    if set(new.in_stages) - new.fixed.keys():
+        new = residuals.fit_coefficients(new, expected.mean(axis=0))
     before, after = old.build(), new.build()
     free = {rv: flat_draws(posterior, rv.name) for rv in before.free_RVs}
     values = _parameters(before, free)
-    for name, marginal in new.plan.parameters.prior.marginals.items():
+    for name in (prior := new.plan.parameters.prior).names:
         if name not in values:  # A new error parameter: its prior is its proposal.
-            values[name] = marginal.quantile(rng.random(len(expected)))
+            values[name] = prior.quantile(name, rng.random(len(expected)))
     shared = old.plan.parameters.prior.names
     ratios = _log_posterior(new, expected, values, shared)
     ratios -= _log_posterior(old, expected, values, shared)
@@ -185,14 +191,14 @@ def _log_posterior(
     recipe: Recipe, expected: Floats, values: Mapping[str, Floats], names: list[str]
 ) -> Floats:
     """Return the likelihood and the priors of ``names``, but for what no change can alter."""
-    marginals = recipe.plan.parameters.prior.marginals
-    own = {name: values[name] for name in marginals}
+    prior = recipe.plan.parameters.prior
+    own = {name: values[name] for name in prior.names}
     total = residuals.log_density(recipe, expected, own)[:, recipe.kept].sum(axis=1)
     for name in names:
-        marginal, value = marginals[name], values[name]
+        marginal, value = prior.marginals[name], values[name]
         with np.errstate(all="ignore"):
             inside = (marginal.lower < value) & (value < marginal.upper)
-            total += np.where(inside, marginal.kernel(value, np), -np.inf)
+            total += np.where(inside, prior.kernel(name, value, prior.constants, np), -np.inf)
     return total
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytensor.tensor as pt
 from scipy import optimize
 
-from pysbm.calibration.dependence import Arma, Mask
+from pysbm.calibration.dependence import Mask
 from pysbm.calibration.draws import compile_draws, evaluate_draws
 from pysbm.calibration.factory import joined
 from pysbm.calibration.region import Limits
@@ -20,8 +20,8 @@ if TYPE_CHECKING:
 
 # The first stage's misfit must not pass for a random walk.
 _LARGEST_PARTIAL = 0.995
-# The first partial autocorrelation and all others: a short memory, and a long one under noise.
-_STARTS = ((0.5, 0.0), (0.95, -0.4))
+# The logits of the first partial and of all others: a short memory, and a long one under noise.
+_STARTS = ((1.1, 0.0), (3.7, -0.85))
 
 
 def terms(recipe: "Recipe", expected: Any, values: Mapping[str, Any], seen: Mask) -> Any:
@@ -61,38 +61,45 @@ def log_density(
     return evaluate_draws([graph], {curve: expected, **draws})[0]
 
 
-def fit_coefficients(recipe: "Recipe", expected: Floats) -> dict[str, float]:
-    """Return the pending ARMA coefficients that best describe the errors about ``expected``.
+def fit_coefficients(recipe: "Recipe", expected: Floats) -> "Recipe":
+    """Fix the parameters ``in_stages`` where they best describe the errors about ``expected``.
 
-    The likelihood of the kept rows is maximised over them, and over the stream's error sizes.
+    The posterior given the kept rows is maximised over them, and over the stream's error sizes.
     """
     if not np.isfinite(expected).all():
         raise FitError("ARMA coefficients cannot be fitted where the model was not solved.")
-    found: dict[str, float] = {}
-    for variable, errors in recipe.plan.errors.items():
-        if set(errors.coefficients) & set(recipe.plan.pending):
-            best = _best_coefficients(recipe, variable, expected[recipe.plan.slices[variable]])
-            found |= dict(zip(errors.coefficients, map(float, best), strict=True))
-    return found
+    names, found = recipe.in_stages, {}
+    free = recipe.replace(fixed={n: x for n, x in recipe.fixed.items() if n not in names})
+    for variable, errors in free.plan.errors.items():
+        if set(errors.coefficients) & set(names):
+            found |= _best(free, variable, expected[free.plan.slices[variable]])
+    return recipe.replace(fixed={**recipe.fixed, **{n: found[n] for n in names}}, estimated=names)
 
 
-def _best_coefficients(recipe: "Recipe", variable: str, expected: Floats) -> list[float]:
+def _best(recipe: "Recipe", variable: str, expected: Floats) -> dict[str, float]:
     errors, prior = recipe.plan.errors[variable], recipe.plan.parameters.prior
-    kept, arma = recipe.kept[recipe.plan.slices[variable]], errors.chains
-    assert isinstance(arma, Arma)
-    sizes = {name: prior.marginals[name] for name in errors.parameters if name in prior.marginals}
-    count = len(errors.coefficients)
-    point = pt.vector(shape=(count + len(sizes),))
-    partials = [_LARGEST_PARTIAL * pt.tanh(point[place]) for place in range(count)]
-    values = dict(zip(errors.coefficients, arma.from_partials(partials), strict=True))
-    for place, (name, marginal) in enumerate(sizes.items(), count):
-        limits = Limits.between(marginal.lower, marginal.upper)
-        centre = limits.link({}, np).to_line(marginal.quantile(np.array(0.5)))
-        values[name], _ = limits.link({}, pt).to_value(centre + point[place])
+    kept = recipe.kept[recipe.plan.slices[variable]]
+    names = [name for name in errors.parameters if name in prior.marginals]
+    partials = [name for name in names if name in errors.coefficients]
+
+    def values_at(point: Any, xp: Any) -> dict[str, Any]:
+        values = {}
+        for place, name in enumerate(names):
+            lower, upper = prior.marginals[name].lower, prior.marginals[name].upper
+            if name in partials:
+                lower, upper = np.clip([lower, upper], -_LARGEST_PARTIAL, _LARGEST_PARTIAL)
+            limits = Limits.between(lower, upper)
+            centre = limits.link({}, np).to_line(prior.quantile(name, np.array(0.5)))
+            values[name], _ = limits.link({}, xp).to_value(centre + point[place])
+        return values
+
+    point = pt.vector(shape=(len(names),))
+    values = values_at(point, pt)
     own = errors.own({**prior.constants, **values}, kept)
-    densities = errors.log_density(pt.as_tensor(errors.observed), expected, own)
-    evaluate = compile_draws([-densities[np.flatnonzero(kept)].mean()], [point])
-    step, axes = 1e-6, np.eye(count + len(sizes))
+    total = errors.log_density(pt.as_tensor(errors.observed), expected, own)[kept.nonzero()].sum()
+    total += sum(prior.kernel(name, values[name], prior.constants, pt) for name in names)
+    evaluate = compile_draws([-total / max(kept.sum(), 1)], [point])
+    step, axes = 1e-6, np.eye(len(names))
     nudges = step * np.vstack([0 * axes[0], axes, -axes])
 
     def cost(x: Floats) -> tuple[float, Floats]:
@@ -100,7 +107,10 @@ def _best_coefficients(recipe: "Recipe", variable: str, expected: Floats) -> lis
         up, down = costs[1:].reshape(2, -1)
         return costs[0], (up - down) / (2 * step)
 
-    starts = ([first, *[rest] * (count - 1), *[0.0] * len(sizes)] for first, rest in _STARTS)
-    results = [optimize.minimize(cost, np.arctanh(x), jac=True, tol=1e-7) for x in starts]
-    best = min(results, key=lambda result: result.fun).x[:count]
-    return arma.from_partials(list(_LARGEST_PARTIAL * np.tanh(best)))
+    starts = (
+        [first if name == partials[0] else rest * (name in partials) for name in names]
+        for first, rest in _STARTS
+    )
+    results = [optimize.minimize(cost, start, jac=True, tol=1e-7) for start in starts]
+    best = values_at(min(results, key=lambda result: result.fun).x, np)
+    return {name: float(best[name]) for name in partials}

@@ -191,7 +191,7 @@ def replicated(
     """Return new measurements of the scored rows, given ``with_constants`` of the draws."""
     measured, kept = np.empty_like(expected), recipe.kept
     for errors, rows in zip(recipe.plan.errors.values(), recipe.plan.slices.values(), strict=True):
-        measured[:, rows] = errors.draw(rng, expected[:, rows], errors.own(values, kept[rows]))
+        measured[:, rows] = errors.replicated(rng, expected[:, rows], values, kept[rows])
     return measured
 
 

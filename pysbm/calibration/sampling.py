@@ -11,11 +11,10 @@ import pymc as pm
 import xarray as xr
 
 from pysbm import outside
-from pysbm.calibration import attempts, laplace, metropolis
+from pysbm.calibration import attempts, laplace, metropolis, stages
 from pysbm.calibration.density import Density
-from pysbm.calibration.recipe import Recipe, required_recipe
+from pysbm.calibration.recipe import required_recipe
 from pysbm.calibration.settings import Job, Settings, checked, checked_seed, unused
-from pysbm.calibration.stages import settled
 from pysbm.diagnostics import FitWarning, diagnose
 from pysbm.errors import FitError
 from pysbm.parallel import available_cores
@@ -122,20 +121,21 @@ def fit(
     )
     seed = checked_seed(random_seed)
     _require_used("nuts" if method is None else method, given)
-    density = Density(model)
+    density = Density(stages.first_stage(model))
     _require_used(chosen := method or _usual_method(density, given), given)
     _check_size(chains, given.get("draws", Settings.draws), density)
     points = None if start is None else density.points_of(start)
     job = Job(given, int(chains), seed, given.get("cores", available_cores()), progressbar, points)
     with outside.using(given.get("cores")) as tally:
-        staged = settled(model, seed)
-        result = _METHODS[chosen](density if staged is model else Density(staged), job)
+        if density.model is not model:
+            density = Density(stages.second_stage(density, job))
+        result = _METHODS[chosen](density, job)
     if tally.count:
         result["sample_stats"].attrs.update(
             solver_failures=tally.count, failure_details=tally.describe()
         )
-    if staged is not model:
-        add_note(result, _coefficients(required_recipe(model), required_recipe(staged)))
+    if density.model is not model:
+        add_note(result, stages.described(required_recipe(density.model)))
     announce(result, progressbar)
     return result
 
@@ -164,14 +164,6 @@ def announce(result: xr.DataTree, progressbar: bool) -> None:
 def add_note(result: xr.DataTree, note: str) -> None:
     attrs = result["sample_stats"].attrs
     attrs["notes"] = json.dumps([*json.loads(attrs.get("notes", "[]")), note])
-
-
-def _coefficients(before: Recipe, after: Recipe) -> str:
-    values = ", ".join(f"{name} = {after.fixed[name]:.3g}" for name in before.plan.pending)
-    return (
-        "The ARMA coefficients were fitted to the residuals of a first fit with independent errors,"
-        f" and then held fixed: {values}."
-    )
 
 
 def _check_size(chains: int, draws: int, density: Density) -> None:

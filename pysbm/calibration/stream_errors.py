@@ -1,6 +1,5 @@
 """The error models of all streams together: their names, and what they share."""
 
-from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
@@ -24,6 +23,7 @@ def read_errors(
     errors: Any,
     clock: Clock,
     taken: frozenset[str],
+    fixed: Values,
     problems: Problems,
 ) -> tuple[dict[str, ErrorModel], dict[str, Parameter]]:
     """Return each scored variable's error model, and the parameters of them all."""
@@ -36,7 +36,7 @@ def read_errors(
             name_of = partial(_error_name, variable, len(measured) > 1, taken)
             with problems.noted(f"The errors of {variable!r}"):
                 settings = data.streams[source].errors, chosen[variable]
-                models[variable] = ErrorModel(rows, *settings, name_of, source, clock)
+                models[variable] = ErrorModel(rows, *settings, name_of, source, clock, fixed)
     parameters = {name: p for model in models.values() for name, p in model.parameters.items()}
     stated: dict[str, Parameter] = {}
     for model in models.values():
@@ -53,21 +53,16 @@ def _error_name(variable: str, several: bool, taken: frozenset[str], name: str) 
 
 
 def check_coefficients(
-    models: Iterable[ErrorModel], priors: Values, fixed: Values, problems: Problems
-) -> list[str]:
-    """Check the ARMA coefficients that are given, and return those that are still to be found."""
-    pending = []
-    for model in models:
-        names, arma = model.coefficients, model.chains
-        values = [fixed[name] for name in names if is_number(fixed.get(name))]
-        if {*priors, *model.stated} & {*names}:
-            problems.add(f"{listed(names)} take no priors. To sample them, set arma_fit = 'joint'.")
-        elif not values:
-            pending += names
-        elif len(values) < len(names):
-            problems.add(f"Fix all of {listed(names)}, or none.")
-        elif isinstance(arma, Arma) and np.isfinite(values).all():
-            roots = np.abs(np.roots([1.0, *np.negative(values[: arma.p])]))
-            if (roots > 1 - 1e-9).any():
-                problems.add(f"With these values of {listed(names)} the errors grow without limit.")
-    return pending
+    model: ErrorModel, priors: Values, fixed: Values, problems: Problems
+) -> None:
+    """Check any ARMA coefficients that are given."""
+    names, arma = model.coefficients, model.chains
+    if not (isinstance(arma, Arma) and arma.given):
+        return
+    values = [fixed[name] for name in names if is_number(fixed.get(name))]
+    if len(values) < len(names) or {*priors, *model.stated} & {*names}:
+        problems.add(f"Fix all of {listed(names)}, or none. They take no priors.")
+    elif np.isfinite(values).all():
+        roots = np.abs(np.roots([1.0, *np.negative(values[: arma.p])]))
+        if (roots > 1 - 1e-9).any():
+            problems.add(f"With these values of {listed(names)} the errors grow without limit.")

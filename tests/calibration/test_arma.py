@@ -6,10 +6,11 @@ from pytensor.graph.traversal import toposort
 from scipy import linalg, signal, stats
 
 import pysbm
-from pysbm.calibration import recipe_of, residual_variance
+from pysbm.calibration import Recipe, adopt, recipe_of, residual_variance
 from pysbm.calibration.density import Density
 from pysbm.calibration.held_out import score_held_out
 from pysbm.calibration.residuals import fit_coefficients, log_density, terms
+from pysbm.calibration.stages import first_stage
 from pysbm.errors import PysbmError
 from pysbm.tables.seasons import climatology, day_index
 from tests.calibration.helpers import K, at_typical, decay, likelihood_terms, table, unfitted
@@ -95,15 +96,40 @@ def test_the_compiled_gradient_matches_differences_with_free_coefficients():
     np.testing.assert_allclose(density(point)[1], differences, rtol=1e-5)
 
 
-def test_coefficients_wait_for_the_second_stage_and_stay_out_of_the_gradient():
+def test_any_sampler_is_given_the_coefficients_and_fit_keeps_them_out_of_the_gradient():
     model = calibrated(seasons(1), WETLAND, {"k": K})
-    recipe = recipe_of(model)
-    assert recipe.plan.pending == list(USUAL)
-    assert recipe.plan.parameters.sampled == ["k", "sigma", "sigma_seasonal"]
-    assert not recipe.replace(fixed=USUAL).plan.pending
-    gradient = pytensor.grad(model.logp(), model.value_vars)
+    recipe, partials = recipe_of(model), [f"partial_{name}" for name in USUAL]
+    assert recipe.plan.parameters.sampled == ["k", "sigma", "sigma_seasonal", *partials]
+    assert recipe.in_stages == partials
+    assert not recipe.replace(fixed=USUAL).in_stages
+    first = first_stage(model)
+    gradient = pytensor.grad(first.logp(), first.value_vars)
     parts = {getattr(node.op, "part", None) for node in toposort(gradient)}
     assert parts == {None, "whiten", "errors"}
+
+
+def test_the_model_as_built_has_the_density_of_correlated_errors():
+    model = calibrated(table(TIMES, VALUES), {"arma": [1, 0]}, sigma=0.4)
+    errors = VALUES - 10 * np.exp(-0.1 * TIMES)
+    wanted = stats.multivariate_normal(cov=0.4**2 * covariance([0.8], [], TIMES)).logpdf(errors)
+    [point] = recipe_of(model).plan.parameters.prior.points_of({"partial_ar_1": np.array([0.8])})
+    found = model.datalogp.eval({model.value_vars[0]: point}, mode="FAST_COMPILE")
+    assert found == pytest.approx(wanted)
+    assert not recipe_of(adopt(unfitted(model, 4), model)).in_stages
+
+
+def test_coefficients_follow_the_kept_rows_and_their_priors():
+    rng, days = np.random.default_rng(0), np.arange(2000.0)
+    halves = [signal.lfilter([1], [1, -ar], rng.normal(size=1000)) for ar in (0.3, 0.9)]
+    recipe = recipe_of(calibrated(table(days, np.concatenate(halves)), {"arma": [1, 0]}))
+    whole, rows = fit_coefficients(recipe, 0 * days), recipe.observations.index
+    stored = Recipe.from_json(whole.to_json())
+    for held_out, ar in ((rows[1000:], 0.3), (rows[:1000], 0.9)):
+        fold = fit_coefficients(stored.replace(held_out=held_out), 0 * days)
+        assert fold.fixed["partial_ar_1"] == pytest.approx(ar, abs=0.05)
+    bound = {"partial_ar_1": {"family": "Uniform", "lower": -1, "upper": 0.5}}
+    bounded = fit_coefficients(whole.replace(priors=bound), 0 * days)
+    assert bounded.fixed["partial_ar_1"] == pytest.approx(0.5, abs=1e-3)
 
 
 def test_coefficients_are_recovered_through_gaps():
@@ -113,7 +139,9 @@ def test_coefficients_are_recovered_through_gaps():
     recipe = recipe_of(
         calibrated(table(days, 10 + errors)[seen], {"family": "laplace", "arma": [2, 1]})
     )
-    assert fit_coefficients(recipe, np.full(seen.sum(), 10.0)) == pytest.approx(USUAL, abs=0.06)
+    partials = fit_coefficients(recipe, np.full(seen.sum(), 10.0)).fixed
+    found = recipe.plan.errors["C"].chains.coefficients(partials)
+    assert found == pytest.approx(list(USUAL.values()), abs=0.06)
 
 
 def test_predicted_errors_have_the_covariance_of_the_process():
@@ -147,7 +175,7 @@ def test_stored_draws_are_scored_again_without_the_model():
         (TIMES, {"arma": 2}, {}, "orders p and q"),
         (TIMES, {"arma": [2, 1]}, {"ar_1": 0.5}, "Fix all"),
         (TIMES, {"arma": [1, 0]}, {"ar_1": 1.0}, "without limit"),
-        (TIMES, {"arma": [1, 0], "priors": {"ar_1": K}}, {}, "arma_fit"),
+        (TIMES, {"arma": [1, 0], "priors": {"ar_1": K}}, {}, "partial_ar_1"),
         (TIMES, {"arma": [1, 0], "autocorrelation": True}, {}, "not both"),
         (TIMES, {"arma_fit": "joint"}, {}, "no effect without arma"),
     ],

@@ -13,7 +13,6 @@ from pysbm import study
 from pysbm.calibration import recipe_of
 from pysbm.calibration.draws import evaluate_draws, flat_draws
 from pysbm.calibration.resampling import ResamplingError
-from pysbm.calibration.stages import settled
 from pysbm.errors import FitError, SolverError
 
 pytestmark = pytest.mark.filterwarnings("error::pysbm.diagnostics.FitWarning")
@@ -165,12 +164,11 @@ def test_arma_coefficients_are_fitted_to_a_first_stage_and_then_fixed():
     data = pysbm.Data({"time": np.arange(1.0, 601), "variable": "y", "value": 1 + noise})
     model = outside(level)(data, errors={"arma": [1, 0]})
     fit = pysbm.fit(model, cores=1, **QUIET)
-    found = json.loads(fit.attrs["recipe"])["fixed"]["ar_1"]
+    found = json.loads(fit.attrs["recipe"])["fixed"]["partial_ar_1"]
     assert found == pytest.approx(np.corrcoef(noise[1:], noise[:-1])[0, 1], abs=0.01)
     assert f"held fixed: ar_1 = {found:.3g}" in str(pysbm.diagnose(fit))
     assert fit["posterior"]["a"].std() == pytest.approx(0.2 / (1 - found) / 600**0.5, rel=0.15)
-    again = recipe_of(fit).build()
-    assert settled(again) is again
+    assert recipe_of(fit).in_stages == ["partial_ar_1"]
 
 
 def test_a_study_file_resamples_and_reports_a_refusal(tmp_path):
