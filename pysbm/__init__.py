@@ -2,6 +2,8 @@
 
 import lazy_loader
 
+from pysbm.caches import explained as _explained
+
 __version__ = "0.1.0"
 
 # Resolved on first use, so that ``import pysbm`` and ``pysbm --help`` do not import PyMC.
@@ -58,3 +60,4 @@ __getattr__, __dir__, __all__ = lazy_loader.attach(
         "tables": ["Data", "Stream"],
     },
 )
+__getattr__ = _explained()(__getattr__)

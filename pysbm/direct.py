@@ -1,9 +1,11 @@
 """Running a model straight from tables, with no observations, for ``simulate`` and ``solve``."""
 
 import inspect
+import math
 import re
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,11 +17,11 @@ from pysbm.errors import DataError, ModelError, check_keys, unknown_name
 from pysbm.solvers import Run, Start, SystemSimulator, Varying
 from pysbm.solvers.problem import is_tensor
 from pysbm.solvers.request import STOCK_NAME
-from pysbm.solvers.runs import SPINUP_KEYS, initial_name
+from pysbm.solvers.runs import AT_REST, SPINUP_KEYS, initial_name, split_initial
 from pysbm.system.expressions import names_in, symbol
 from pysbm.tables import Data
+from pysbm.tables.problems import Key
 
-_AT_REST = ("steady", "periodic")
 _ON_FAILURE = ("raise", "keep")
 _FOUND_INPUTS = ("initial_input", "input_scale")
 
@@ -33,8 +35,22 @@ class Experiment:
         given = {name: table for name, table in tables.items() if table is not None}
         data = given.pop("drivers") if isinstance(given.get("drivers"), Data) else None
         self.data = Data(**given) if data is None else data.replace(**given) if given else data
-        self.keys = sorted(self.data.keys, key=lambda key: [*map(_in_counting_order, key)])
         self.times: Any = None
+
+    @cached_property
+    def keys(self) -> list[Key]:
+        """The runs, in the order of the results."""
+        sites, series = self._places.values()
+        return sorted(self.data.keys, key=lambda key: (sites[key[0]], series[key[1]]))
+
+    @cached_property
+    def _places(self) -> dict[str, dict[str, int]]:
+        """Where each site and each series lies along its dimension."""
+        labels = (
+            sorted({*each}, key=_in_counting_order) for each in zip(*self.data.keys, strict=True)
+        )
+        places = ({label: place for place, label in enumerate(each)} for each in labels)
+        return dict(zip(("site", "series"), places, strict=True))
 
     def at_times(
         self,
@@ -57,10 +73,10 @@ class Experiment:
         if not np.isfinite(distinct).all():
             raise DataError("times holds a missing or infinite value.")
         start, values = self._start(params, initial, "given")
-        if start.method in _AT_REST:
-            for name, pool in self.simulator.pools.items():
-                if initial_name(name) in values and not pool.is_inert:
-                    raise ModelError(f"{name} cannot be both given and {start.method}.")
+        pools = self.simulator.pools.items()
+        start.check_given(
+            [n for n, pool in pools if initial_name(n) in values and not pool.is_inert]
+        )
         results = self._solve(self._runs(distinct, start), values, start, instants, totals)
         if np.array_equal(distinct, wanted):
             return results
@@ -76,7 +92,7 @@ class Experiment:
         start, runs, values = self.resting(params, initial)
         if failures not in _ON_FAILURE:
             raise ModelError(unknown_name("choice of failures", failures, _ON_FAILURE))
-        runs = [self.simulator.at_rest(run) for run in runs]
+        runs = self.simulator.at_rest(runs)
         if failures == "raise":
             return self._solve(runs, values, start)
         if start.stock is not None:
@@ -105,20 +121,21 @@ class Experiment:
     def labelled(self, results: Mapping[str, Any]) -> xr.Dataset:
         """Label by site and series, where there are several, by time and by layer."""
         coordinates, positions = {}, []
-        for dimension, labels in zip(("site", "series"), zip(*self.keys, strict=True), strict=True):
-            names = pd.Index(sorted(set(labels), key=_in_counting_order))
-            if len(names) > 1:
-                coordinates[dimension] = names.to_numpy(str)
-                positions.append(names.get_indexer(labels))
+        for part, (dimension, places) in enumerate(self._places.items()):
+            if len(places) > 1:
+                coordinates[dimension] = np.array([*places])
+                positions.append(np.array([places[key[part]] for key in self.keys]))
+        grid = tuple(map(len, coordinates.values()))
         if self.times is not None:
             coordinates["time"] = self.times
         shape, units, variables = tuple(map(len, coordinates.values())), self.system.observable, {}
         for name, result in results.items():
-            absent = "" if result.dtype.kind == "U" else np.nan
-            full = np.full((*shape, *result.shape[1:]), absent, dtype=result.dtype)
-            full[tuple(positions)] = result.reshape(
-                (len(self.keys),) * bool(positions) + full.shape[len(positions) :]
-            )
+            if len(self.keys) == math.prod(grid):
+                full = result.reshape((*shape, *result.shape[1:]))
+            else:
+                absent = "" if result.dtype.kind == "U" else np.nan
+                full = np.full((*shape, *result.shape[1:]), absent, dtype=result.dtype)
+                full[tuple(positions)] = result.reshape(len(self.keys), *full.shape[len(grid) :])
             attributes = {"units": units[name]} if units.get(name) else {}
             variables[name] = ([*coordinates, "layer"][: full.ndim], full, attributes)
         if any(result.ndim > 1 for result in results.values()):
@@ -129,12 +146,14 @@ class Experiment:
         self, params: Mapping[str, Any] | None, initial: Mapping[str, Any] | str | None, method: Any
     ) -> tuple[Start, dict[str, Any]]:
         """How the run starts, and all values for it."""
-        pools = {"method": initial} if isinstance(initial, str) else dict(initial or {})
-        stock: Any = {} if "stock" in self.system.pools else pools.pop("stock", {})
-        keys = [key for key in ("method", *SPINUP_KEYS) if key not in self.system.pools]
-        settings = {key: pools.pop(key) for key in keys if key in pools}
+        pools, settings = split_initial(initial, self.system.pools)
+        stock = settings.pop("stock", {})
+        # Any other name is taken for a misspelt pool.
+        pools |= {
+            key: settings.pop(key) for key in [*settings] if key not in ("method", *SPINUP_KEYS)
+        }
         start = Start.read(settings, "steady" if stock else method, self.system.time_unit)
-        if not isinstance(stock, Mapping) or len(stock) > (start.method in _AT_REST):
+        if not isinstance(stock, Mapping) or len(stock) > (start.method in AT_REST):
             raise ModelError('A steady or periodic start takes one stock, as in {"soc": 36}.')
         start = replace(start, stock=next(iter(stock), None), scale_run=not self.data.has_spinup)
         return start, self._values(
@@ -184,8 +203,13 @@ class Experiment:
         self, params: Mapping[str, Any] | None, initial: Mapping[str, Any], others: dict[str, Any]
     ) -> dict[str, Any]:
         system, values, problems = self.system, others, []
-        for name in system.parameters.keys() & set(self.data.sites.columns):
-            values[name] = self._by_site(name)
+        units = {name: parameter.unit for name, parameter in system.parameters.items()}
+        units |= {
+            initial_name(name): pool.unit for name, pool in system.pools.items() if not pool.layered
+        }
+        sites = self.data.sites
+        for name in (name for name in sites if name in units):
+            values[name] = self._by_site(sites[name], units[name])
         for kind, given, known in (
             ("parameter", params, system.parameters),
             ("pool", initial, system.pools),
@@ -217,15 +241,14 @@ class Experiment:
             raise ModelError(f"{name} has no value for {' / '.join(filter(None, missing[0]))!r}.")
         return values
 
-    def _by_site(self, name: str) -> Any:
-        """A parameter from the sites table, in its own unit."""
+    def _by_site(self, column: pd.Series, unit: str | None) -> Any:
+        """A parameter or starting pool from the sites table, in its own unit."""
         sites = [site for site, _ in self.keys]
-        found = self.data.sites[name].loc[sites].to_numpy()
-        units = self.data.units.get(name), self.system.parameters[name].unit
-        if not all(units) or units[0] == units[1] or found.dtype.kind not in "fiu":
+        found = column.loc[sites].to_numpy()
+        if found.dtype.kind not in "fiu":
             return found
-        scale, offset = np.transpose([self.data.conversion(*units, site) for site in sites])
-        return found * scale + offset
+        scale, offset = self.data.conversions(self.data.units.get(column.name), unit, sites)
+        return found * scale[:, 0] + offset[:, 0]
 
     def _impossible(self, name: str, value: Any) -> list[str]:
         if not np.isfinite(value).all():

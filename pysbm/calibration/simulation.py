@@ -193,10 +193,8 @@ class Simulation:
         """Let outputs read the mean drivers that make the start steady, and not their first row."""
         if not any(run.spinup or run.forcing.end < np.inf for run in self.runs):
             return
-        for number, run in enumerate(self.runs):
-            forcing = run.spinup or run.forcing
-            start = replace(run, forcing=forcing, times=forcing.times[:1], spinup=None)
-            self.runs[number] = simulator.at_rest(start)
+        starts = [replace(r, forcing=r.spinup or r.forcing, spinup=None) for r in self.runs]
+        self.runs = simulator.at_rest([r.under(r.forcing, r.forcing.times[:1]) for r in starts])
 
     def with_only(self, measured: Measured) -> Self:
         """Return the same runs with other measurements, of rows that they cover."""

@@ -57,8 +57,8 @@ class Simulator(Protocol):
     def prepared(self, forcing: Forcing) -> Forcing:
         """Return the forcing with any drivers that the model computes from others."""
 
-    def at_rest(self, run: Run) -> Run:
-        """Return the run under the time mean of its forcing."""
+    def at_rest(self, runs: Sequence[Run]) -> list[Run]:
+        """Return the runs under the time means of their forcings."""
 
     def run(
         self,

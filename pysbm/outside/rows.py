@@ -35,7 +35,9 @@ class Rows:
         if self.step:
             # Totals up to the start of a step do not need that step, which may have no drivers.
             until = last if has_instants else max(start, last - _NEAR * self.step)
-            forcing = regrid.in_steps(system, run.forcing, self.step, until)
+            forcing = regrid.averaged(
+                system, run.forcing, regrid.step_edges(start, self.step, until)
+            )
         else:
             events = [times for times, _ in run.forcing.events.values()]
             times = np.unique(np.concatenate([run.forcing.times, run.times, *events]))

@@ -66,7 +66,7 @@ class OutsideSimulator(SystemSimulator):
             )
         if totals and self.step is None:
             raise ModelError(f"Means and totals over time need steps: give {self.name} a step.")
-        runs = [self._checked(run) for run in runs]
+        runs = self._checked(runs)
         values = self._complete(values, runs, start)
         job = Job(self, runs, list(values), [*instants.values()], [*totals.values()])
         if any(map(is_tensor, values.values())):

@@ -84,7 +84,7 @@ class Problem:
         terms = weather_terms(self.request)
         reporting = replace(self.request, weather="reporting", terms=terms)
         self.request = replace(self.request, weather="reading", terms=terms)
-        whole = [replace(run, times=run.forcing.times) for run in runs]
+        whole = [replace(run, times=np.union1d(run.forcing.times, run.times[-1:])) for run in runs]
         # The values of the graph lie first, and have no part in the weather.
         numbers = [np.ravel(piece) for piece in self._pieces if not is_tensor(piece)]
         values = np.concatenate([np.ones(count - sum(map(len, numbers))), *numbers])
@@ -92,7 +92,8 @@ class Problem:
         found = run_forward(reporting, values, schedule, taped=False)[0].reshape(terms, -1)
         parts = np.split(found, np.cumsum([len(run.times) for run in whole])[:-1], axis=1)
         drivers = (dict(zip(self.request.columns, part, strict=True)) for part in parts)
-        return [replace(run, forcing=replace(run.forcing, drivers=next(drivers))) for run in runs]
+        forcings = (replace(run.forcing, times=run.times, drivers=next(drivers)) for run in whole)
+        return [run.under(forcing, run.times) for run, forcing in zip(runs, forcings, strict=True)]
 
     def solve(self) -> list[Any]:
         """One vector per result, or an array of points by layers."""

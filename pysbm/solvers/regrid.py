@@ -1,6 +1,7 @@
 """Forcings recut for fixed steps, steady states and spin-ups. No input is gained or lost."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from pysbm.errors import ModelError
 from pysbm.system import System
 from pysbm.tables.forcing import Floats, Forcing
+from pysbm.tables.stack import Positions, Stack, at_rows, means, on_one_grid
 
 # Times this close to the start of a step, as a share of it, are on it.
 ROUNDING = 1e-9
@@ -16,6 +18,8 @@ MAX_ROWS = 50_000_000
 
 def prepared(system: System, forcing: Forcing) -> Forcing:
     """Add the drivers that the model computes from others."""
+    if not system.preparations:
+        return forcing
     drivers = dict(forcing.drivers)
     for name, preparation in system.preparations.items():
         if name in drivers:
@@ -37,56 +41,85 @@ def steps_before(times: Floats, start: float, step: float) -> Floats:
     return np.floor((times - start) / step + ROUNDING)
 
 
-def in_steps(system: System, forcing: Forcing, step: float, until: float) -> Forcing:
-    """One row per fixed step, up to the one that holds ``until``."""
-    start = forcing.times[0]
+def step_edges(start: float, step: float, until: float) -> Floats:
+    """The start of each fixed step up to the one that holds ``until``, and the end of that one."""
     count = _limited(int(steps_before(np.array(until), start, step)) + 1)
-    return averaged(system, forcing, start + step * np.arange(count + 1))
+    return start + step * np.arange(count + 1)
+
+
+def stepped(
+    system: System, forcings: Sequence[Forcing], step: float, untils: Sequence[float]
+) -> list[Forcing]:
+    """One row per fixed step. Where the rows are steps already, one past the last is left off."""
+    found = {}
+    for numbers in on_one_grid(forcings, untils):
+        first = forcings[numbers[0]]
+        edges = step_edges(first.times[0], step, untils[numbers[0]])
+        rows, count = _whole_rows(first, edges), min(len(edges) - 1, len(first.times))
+        is_copy = rows is not None and np.array_equal(rows[:count], np.arange(count))
+        if is_copy and len(edges) <= count + 2 and not system.events:
+            times, end = edges[:count], edges[count]
+            for number in numbers:
+                drivers = forcings[number].drivers
+                if count < len(first.times):
+                    drivers = {name: values[:count] for name, values in drivers.items()}
+                found[number] = Forcing(times, end, drivers)
+        else:
+            found |= zip(numbers, _averaged(system, forcings, numbers, edges), strict=True)
+    return [found[number] for number in range(len(forcings))]
 
 
 def averaged(system: System, forcing: Forcing, edges: Floats) -> Forcing:
     """The mean of each driver between ``edges``. Events become drivers too, as mean rates."""
-    starts, widths = edges[:-1], np.diff(edges)
-    nudged = starts + ROUNDING * widths
-    rows = np.searchsorted(forcing.times, nudged, "right") - 1
-    is_cut = bool(forcing.slopes) or bool(
-        (np.searchsorted(forcing.times, edges[1:] - ROUNDING * widths) - 1 != rows).any()
-    )
-    drivers = {
-        name: _means(forcing, name, edges) if is_cut else values[rows]
-        for name, values in forcing.drivers.items()
-    }
-    for name in system.events:
-        if name in drivers:
+    [found] = _averaged(system, [forcing], [0], edges)
+    return found
+
+
+def at_rest(system: System, forcings: Sequence[Forcing]) -> list[Forcing]:
+    """The time mean of each forcing, held for ever."""
+    found = list(forcings)
+    for numbers in on_one_grid(forcings):
+        first = forcings[numbers[0]]
+        if math.isfinite(first.end):
+            edges = np.array([first.times[0], first.end])
+            stack = _averaged(system, forcings, numbers, edges)
+        elif len(first.times) > 1 or first.slopes or system.events:
+            # Over endless time only the last row counts, and events have a mean rate of zero.
+            drivers = {name: np.zeros((1, 1)) for name in system.events}
+            drivers |= {n: v[:, -1:] for n, v in Stack.of(forcings, numbers).drivers.items()}
+            stack = Stack(numbers, first.times[:1], math.inf, drivers)
+        else:
             continue
-        times, amounts = forcing.events.get(name, (np.empty(0), np.empty(0)))
-        drivers[name] = (
-            np.histogram(times, edges - ROUNDING * widths[0], weights=amounts)[0] / widths
-        )
-    return Forcing(starts, edges[-1], drivers)
+        for number, forcing in zip(numbers, replace(stack, end=math.inf), strict=True):
+            found[number] = forcing
+    return found
 
 
-def _means(forcing: Forcing, name: str, edges: Floats) -> Floats:
-    values = forcing.drivers[name].T
-    slopes = forcing.slopes.get(name, np.zeros_like(values.T)).T
-    lengths = np.diff(forcing.times, append=forcing.times[-1])
-    areas = lengths * (values + slopes * lengths / 2)
-    rows = np.searchsorted(forcing.times, edges, "right") - 1
-    into = edges - forcing.times[rows]
-    before = np.cumsum(areas, axis=-1) - areas
-    integrals = before[..., rows] + into * (values[..., rows] + slopes[..., rows] * into / 2)
-    return (np.diff(integrals) / np.diff(edges)).T
+def _whole_rows(forcing: Forcing, edges: Floats) -> Positions | None:
+    """The row that holds between each two edges, unless the drivers change there."""
+    margins = ROUNDING * np.diff(edges)
+    rows = np.searchsorted(forcing.times, edges[:-1] + margins, "right") - 1
+    last_rows = np.searchsorted(forcing.times, edges[1:] - margins) - 1
+    return None if forcing.slopes or (rows != last_rows).any() else rows
 
 
-def at_rest(system: System, forcing: Forcing) -> Forcing:
-    """The time mean of a forcing, held for ever."""
-    start = forcing.times[0]
-    if len(forcing.times) == 1 and not (forcing.slopes or system.events):
-        return forcing if forcing.end == math.inf else replace(forcing, end=math.inf)
-    end = forcing.end if math.isfinite(forcing.end) else forcing.times[-1] + 1
-    if forcing.events and not math.isfinite(forcing.end):
-        forcing = replace(forcing, events={})  # over endless time their mean rate is zero
-    return replace(averaged(system, forcing, np.array([start, end])), end=math.inf)
+def _averaged(
+    system: System, forcings: Sequence[Forcing], numbers: Sequence[int], edges: Floats
+) -> Stack:
+    stack, widths = Stack.of(forcings, numbers), np.diff(edges)
+    if (rows := _whole_rows(forcings[numbers[0]], edges)) is not None:
+        drivers = {name: at_rows(values, rows) for name, values in stack.drivers.items()}
+    else:
+        cut = replace(stack, end=edges[-1]).cut_at(edges)
+        lengths = np.diff(cut.times.clip(max=edges[-1]), append=edges[-1])
+        firsts = np.searchsorted(cut.times, edges[:-1])
+        drivers = {n: means(cut.mean_of(n, lengths), lengths, firsts) for n in cut.drivers}
+    for name in (name for name in system.events if name not in drivers):
+        drivers[name] = np.zeros((1, len(widths)))
+        if name in stack.events:
+            totals = stack.events[name].totals(edges - ROUNDING * widths[0], len(numbers))
+            drivers[name] = totals / widths
+    return Stack(numbers, edges[:-1], edges[-1], drivers)
 
 
 def until(forcing: Forcing, end: float) -> Forcing:

@@ -1,6 +1,7 @@
 """Checking a model's requirements against its drivers, before anything is compiled."""
 
 from collections.abc import Mapping, Sequence
+from functools import cache
 from numbers import Real
 from typing import Any
 
@@ -10,13 +11,19 @@ from pysbm.errors import DataError, Problems
 from pysbm.solvers.runs import Run
 from pysbm.system import System
 from pysbm.system.expressions import above, below, column_sum, evaluate, names_in
+from pysbm.tables.forcing import Floats
 
 
 def check_requirements(
     system: System, runs: Sequence[Run], values: Mapping[str, Any], *, at_rest: bool = False
 ) -> None:
     """Those that read pools, or parameters that are not plain numbers, are left to the solver."""
-    problems = Problems(DataError)
+    problems, ends = Problems(DataError), np.cumsum([len(run.forcing.times) for run in runs])
+
+    @cache
+    def joined(name: str) -> Floats:
+        return np.concatenate([run.forcing.drivers[name] for run in runs]).reshape(ends[-1], -1)
+
     for required in (each for each in system.requirements if each.at_rest == at_rest):
         condition = system.expand(required.condition)
         names = names_in(condition)
@@ -24,13 +31,12 @@ def check_requirements(
         drivers = [name for name in names if name not in given]
         if condition.has(above, below, column_sum) or set(drivers) - set(runs[0].forcing.drivers):
             continue
-        ends = np.cumsum([len(run.forcing.times) for run in runs])
-        for name in drivers:
-            given[name] = np.concatenate([r.forcing.drivers[name] for r in runs]).reshape(
-                ends[-1], -1
-            )
+        given |= {name: joined(name) for name in drivers}
         with np.errstate(all="ignore"):
-            holds = np.ones((ends[-1], 1), dtype=bool) & evaluate(condition, given, np)
+            holds = evaluate(condition, given, np)
+        if np.all(holds):
+            continue
+        holds = np.ones((ends[-1], 1), dtype=bool) & holds
         rows = np.flatnonzero(~holds.all(axis=1))
         numbers, firsts = np.unique(np.searchsorted(ends, rows, "right"), return_index=True)
         for number, row in zip(numbers, rows[firsts], strict=True):

@@ -1,7 +1,7 @@
 """What a caller asks of a simulator."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
@@ -11,16 +11,28 @@ from numpy.typing import NDArray
 from pysbm.errors import ModelError, unknown_name
 from pysbm.tables.clock import Clock
 from pysbm.tables.forcing import Floats, Forcing
+from pysbm.tables.problems import listed
 from pysbm.tables.units import convert
 
 START_METHODS = ("given", "steady", "periodic", "spinup")
+AT_REST = ("steady", "periodic")
 SPINUP_KEYS = ("cycles", "days", "spinup")
 MAX_CYCLES = 100_000
+_NO_CHANGES = np.empty(0)
 
 
 def initial_name(pool: str) -> str:
     """Names the value at which a pool starts."""
     return f"initial_{pool}"
+
+
+def split_initial(initial: Any, pools: Collection[str]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The values that ``initial=`` gives to pools, and its other settings."""
+    given = {"method": initial} if isinstance(initial, str) else {} if initial is None else initial
+    if not hasattr(given, "items"):
+        raise ModelError(f"initial is a method's name or a table of pools, not {initial!r}.")
+    settings = {str(key): value for key, value in given.items()}
+    return {name: settings.pop(name) for name in [*settings] if name in pools}, settings
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +57,7 @@ class Run:
     name: str
     forcing: Forcing
     times: Floats
-    changes: Floats = field(default_factory=lambda: np.empty(0))
+    changes: Floats = field(default_factory=lambda: _NO_CHANGES)
     spinup: Forcing | None = None
     key: tuple[str, str] = ("", "")
     clock: Clock | None = None
@@ -53,6 +65,10 @@ class Run:
     @property
     def periods(self) -> int:
         return len(self.changes) + 1
+
+    def under(self, forcing: Forcing, times: Floats) -> "Run":
+        """The same run with another forcing and times. Quicker than ``replace``, for many sites."""
+        return Run(self.name, forcing, times, self.changes, self.spinup, self.key, self.clock)
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,6 +153,14 @@ class Start:
             for key, unit in (("days", "day"), ("spinup", time_unit))
         )
         return cls(chosen, int(cycles), span=span, duration=duration)
+
+    def check_given(self, moving: Collection[str]) -> None:
+        """Refuse values that were given to these pools, if this start computes them."""
+        if moving and self.method in AT_REST:
+            raise ModelError(
+                f"A {self.method} start makes no use of {listed(moving)}: it computes every pool "
+                "but the inert ones, which nothing enters or leaves."
+            )
 
 
 def _length(key: str, given: Any, unit: str, time_unit: str) -> float:

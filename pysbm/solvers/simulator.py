@@ -21,6 +21,7 @@ from pysbm.solvers.stepping import solve
 from pysbm.system import Parameter, System
 from pysbm.system.expressions import names_in, symbol
 from pysbm.tables.forcing import Forcing, Need
+from pysbm.tables.spelling import SECONDS, time_unit_name
 
 
 class SystemSimulator:
@@ -90,9 +91,9 @@ class SystemSimulator:
         totals: Mapping[str, sympy.Expr],
         start: Start,
     ) -> Results:
-        runs = [self._checked(run) for run in runs]
+        runs = self._checked(runs)
         values = self._complete(values, runs, start)
-        spinups = [replace(run, forcing=run.spinup) for run in runs if run.spinup]
+        spinups = [run.under(run.spinup, run.times) for run in runs if run.spinup]
         self.check([*runs, *spinups], {n: values[n] for n in values.keys() - self.system.means})
         values = self._with_means(runs, values, start)
         solved, started = self._solve(runs, values, start, [*instants.values()], [*totals.values()])
@@ -110,7 +111,7 @@ class SystemSimulator:
         One run's failure leaves the others alone, but its own results and gradients mean nothing.
         ``reason`` words a code.
         """
-        runs, start = [self._checked(run) for run in runs], Start("steady")
+        runs, start = self._checked(runs), Start("steady")
         values = self._with_means(runs, self._complete(values, runs, start), start)
         wanted = [*instants.values(), FAILURE]
         *found, codes = steady_results(self.system, self.solver, runs, values, wanted, True)
@@ -137,10 +138,12 @@ class SystemSimulator:
         """The forcing with the drivers that the model computes from others."""
         return regrid.prepared(self.system, forcing)
 
-    def at_rest(self, run: Run) -> Run:
-        """The run under the time mean of its forcing, so that its outputs are steady too."""
-        system, forcing = self.system, self.system.before_start(self.prepared(run.forcing))
-        return replace(run, forcing=forcing if system.seasonal else regrid.at_rest(system, forcing))
+    def at_rest(self, runs: Sequence[Run]) -> list[Run]:
+        """The runs under the time means of their forcings, so that their outputs are steady too."""
+        forcings = [self.system.before_start(self.prepared(run.forcing)) for run in runs]
+        if not self.system.seasonal:
+            forcings = regrid.at_rest(self.system, forcings)
+        return [run.under(f, run.times) for run, f in zip(runs, forcings, strict=True)]
 
     def to_dict(self) -> dict[str, Any]:
         return {"system": self.system.to_dict(), "solver": asdict(self.solver)}
@@ -195,32 +198,37 @@ class SystemSimulator:
         circular = self.system.reads(names_in(expression), through_time=True)
         if waiting := circular.intersection(means[means.index(name) :]):
             raise ModelError(f"The run mean {name} depends, through the pools, on {min(waiting)}.")
-        if not all(math.isfinite(run.forcing.end) for run in runs):
-            # Constants have no record to average over, so the wanted times stand in for one.
-            ends: list[float] = [
-                run.times.max(initial=run.forcing.times[0] + (self.step or 1)) for run in runs
-            ]
-        else:
-            ends = [run.forcing.end for run in runs]
-        whole = [replace(run, times=np.array([end])) for run, end in zip(runs, ends, strict=True)]
+        # Constants have no record to average over, so a year of them stands in for one.
+        year = max(SECONDS["year"] / SECONDS[time_unit_name(self.time_unit)], self.step or 0)
+        forcings = (run.forcing for run in runs)
+        ends = np.array([f.end if f.end < math.inf else f.times[-1] + year for f in forcings])
+        whole = [run.under(run.forcing, end) for run, end in zip(runs, ends[:, None], strict=True)]
         # Requirements wait for the solve in which the means are known.
         unchecked = SystemSimulator(replace(self.system, requirements=[]), self.solver)
         [total], _ = unchecked._solve(whole, values, start, (), [expression])
-        return total / (np.array(ends) - [run.forcing.times[0] for run in runs])
+        return total / (ends - [run.forcing.times[0] for run in runs])
 
-    def _checked(self, run: Run) -> Run:
-        start, end, unit = run.forcing.times[0], run.forcing.end, self.time_unit
-        if not np.isfinite(run.times).all() or (np.diff(run.times) <= 0).any():
-            raise ModelError(f"The times wanted of {run.name} must be finite and increasing.")
-        if len(run.times) and not start <= run.times[0] <= run.times[-1] <= end + 1e-9 * abs(end):
-            raise ModelError(
-                f"{run.name} is driven from {unit} {start:g} to {end:g}, but results are wanted "
-                f"from {run.times[0]:g} to {run.times[-1]:g}."
-            )
+    def _checked(self, runs: Sequence[Run]) -> Sequence[Run]:
+        """The runs with their prepared drivers, once their times are known to be possible."""
+        for run in {
+            (id(r.times), r.forcing.times[0], r.forcing.end): r for r in runs[::-1]
+        }.values():
+            start, end, times = run.forcing.times[0], run.forcing.end, run.times
+            if not (np.isfinite(times).all() and (times[1:] > times[:-1]).all()):
+                raise ModelError(f"The times wanted of {run.name} must be finite and increasing.")
+            if len(times) and not start <= times[0] <= times[-1] <= end + 1e-9 * abs(end):
+                raise ModelError(
+                    f"{run.name} is driven from {self.time_unit} {start:g} to {end:g}, but results "
+                    f"are wanted from {times[0]:g} to {times[-1]:g}."
+                )
         if not self.system.preparations:
-            return run
-        spinup = run.spinup and self.prepared(run.spinup)
-        return replace(run, forcing=self.prepared(run.forcing), spinup=spinup)
+            return runs
+        return [
+            replace(
+                r, forcing=self.prepared(r.forcing), spinup=r.spinup and self.prepared(r.spinup)
+            )
+            for r in runs
+        ]
 
     def _complete(
         self, given: Mapping[str, Any], runs: Sequence[Run], start: Start

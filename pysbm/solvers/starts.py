@@ -29,20 +29,21 @@ def computed_start(
     names, pools = [*map(initial_name, system.pools)], [*map(symbol, system.pools)]
     if start.method == "steady" and start.stock is None:
         return dict(zip(names, steady_results(system, solver, runs, values, pools), strict=True))
-    before = [_before(system, run, start) for run in runs]
+    before = _before(system, runs, start)
     values = _first_values(system, runs, values, 0.0 if start.method == "spinup" else 1.0)
     if start.method == "spinup":
         return dict(zip(names, solve(system, solver, before, values, pools), strict=True))
-    if start.method == "steady":
-        check_requirements(system, before, values, at_rest=True)
+    is_checked = any(required.at_rest for required in system.requirements)
+    resting = _resting(system, before) if is_checked else []
+    check_requirements(system, resting, values, at_rest=True)
     solver = _smooth(solver, start)
     found = _search(system, solver, before, values, start.stock)
+    values |= per_period(found, before)
     if start.stock is not None:
-        values |= per_period(found, before)
         found["initial_input"] = _mean_input(system, solver, before, values)
-        if start.method == "steady" and system.requirements:
-            checked = solve(system, solver, _at_start(before), values, pools, at_rest=True)
-            found |= zip(names, checked, strict=True)
+    if is_checked:
+        checked = solve(system, solver, _at_start(resting), values, pools, at_rest=True)
+        found |= zip(names, checked, strict=True)
     return found
 
 
@@ -56,7 +57,7 @@ def steady_results(
 ) -> list[Any]:
     """The instants at each run's steady state, under the time mean of its spin-up forcing."""
     start = Start("steady")
-    before = [_before(system, run, start) for run in runs]
+    before = _before(system, runs, start)
     solver, values = _smooth(solver, start), _first_values(system, runs, values, 1.0)
     if not keeps_going:
         check_requirements(system, before, values, at_rest=True)
@@ -96,7 +97,7 @@ def _smooth(solver: Solver, start: Start) -> Solver:
 
 
 def _at_start(runs: Sequence[Run]) -> list[Run]:
-    return [replace(run, times=run.forcing.times[:1]) for run in runs]
+    return [run.under(run.forcing, run.forcing.times[:1]) for run in runs]
 
 
 def _search(
@@ -140,16 +141,26 @@ def _by_run(value: Any, run_of: Any, runs: int) -> Varying:
     return Varying(value.T.ravel(), run_of[:, None] + runs * np.arange(layers))
 
 
-def _before(system: System, run: Run, start: Start) -> Run:
-    """The run that sets another's start, with the one time at which it is read."""
-    forcing, name = system.before_start(run.spinup or run.forcing), f"the start of {run.name}"
-    is_constant = not math.isfinite(forcing.end)
-    if start.method == "spinup":
-        forcing = _spinup_forcing(forcing, start, name)
-    elif (start.method == "steady" and not system.seasonal) or is_constant:
-        forcing = regrid.at_rest(system, forcing)
-        return Run(name, forcing, forcing.times + (system.step or 0))
-    return Run(name, forcing, np.array([forcing.end]))
+def _before(system: System, runs: Sequence[Run], start: Start) -> list[Run]:
+    """The runs that set the starts of others, each with the one time at which it is read."""
+    before = []
+    for run in runs:
+        forcing, name = system.before_start(run.spinup or run.forcing), f"the start of {run.name}"
+        if start.method == "spinup":
+            forcing = _spinup_forcing(forcing, start, name)
+        before.append(Run(name, forcing, np.array([forcing.end])))
+    is_steady = start.method == "steady" and not system.seasonal
+    numbers = [n for n, run in enumerate(before) if is_steady or run.forcing.end == math.inf]
+    for number, run in zip(numbers, _resting(system, [before[n] for n in numbers]), strict=True):
+        before[number] = run
+    return before
+
+
+def _resting(system: System, runs: Sequence[Run]) -> list[Run]:
+    """The runs under the time means of their forcings, read after one step if there are steps."""
+    means = regrid.at_rest(system, [run.forcing for run in runs])
+    step = system.step or 0
+    return [run.under(mean, mean.times + step) for run, mean in zip(runs, means, strict=True)]
 
 
 def _spinup_forcing(forcing: Forcing, start: Start, name: str) -> Forcing:
@@ -171,7 +182,7 @@ def _spinup_forcing(forcing: Forcing, start: Start, name: str) -> Forcing:
 
 def _one_cycle(run: Run) -> Run:
     """Under constant drivers, a state that any span leaves unchanged is steady."""
-    return run if run.times[0] > run.forcing.times[0] else replace(run, times=run.times + 1)
+    return run if run.times[0] > run.forcing.times[0] else run.under(run.forcing, run.times + 1)
 
 
 def _mean_input(

@@ -42,7 +42,8 @@ def solve(
         return Problem(system, solver, runs, values, instants, totals, unknowns, **options).solve()
 
     is_implicit = system.step is None
-    longest = max((run.times - run.forcing.times[0]).max(initial=0) for run in runs)
+    lasts = [run.times[-1] if len(run.times) else run.forcing.times[0] for run in runs]
+    longest = max(last - run.forcing.times[0] for run, last in zip(runs, lasts, strict=True))
     is_plain = not (is_implicit or system.thickness or unknowns or options)
     in_stretches = is_plain and len(runs) <= _FEW_RUNS and longest >= 4 * _STRETCH * step
     lagging = [is_implicit and is_rate(system, instant) for instant in instants]
@@ -57,11 +58,11 @@ def solve(
         wanted, points = np.unique(np.r_[steps, following], return_inverse=True)
         return start + step * wanted, points[: len(steps)], points[len(steps) :], share
 
+    forcings = regrid.stepped(system, [run.forcing for run in runs], step, lasts)
     on_grid, befores, afters, shares, first_point = [], [], [], [], 0
-    for run in runs:
+    for run, forcing in zip(runs, forcings, strict=True):
         start, changes = run.forcing.times[0], run.changes
         wanted, before, after, share = around(run.times, run.forcing.times[:1])
-        forcing = regrid.in_steps(system, run.forcing, step, run.times.max(initial=start))
         if len(changes):
             changes = start + step * regrid.steps_before(changes, start, step)
         on_grid.append(replace(run, forcing=forcing, times=wanted, changes=changes))

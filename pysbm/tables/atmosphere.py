@@ -20,9 +20,10 @@ from pysbm.tables import cells
 from pysbm.tables.clock import Clock, to_axis, to_months
 from pysbm.tables.decimals import with_decimal_points
 from pysbm.tables.files import read_grid
-from pysbm.tables.forcing import Floats, Forcing
+from pysbm.tables.forcing import Floats
 from pysbm.tables.options import Options
 from pysbm.tables.problems import listed, plain
+from pysbm.tables.stack import Stack, at_rows
 from pysbm.tables.table import Several, Table
 
 INPUT, AIR, YEAR = "D14C_input", "D14C_atmosphere", "calendar year"
@@ -127,11 +128,10 @@ class Atmosphere:
                 f"before {BOMB_YEAR} to the last measurement, and times as dates or calendar years."
             )
 
-    def added_to(self, forcing: Forcing, clock: Clock, until: float) -> Forcing:
-        """Return a forcing with the curve and its lagged copy. ``until`` is in model time."""
-        first, last = calendar_years(
-            clock.model_to_axis(np.array([forcing.times[0], until])), clock
-        )
+    def added_to(self, stack: Stack, clock: Clock, until: float) -> Stack:
+        """Return forcings with the curve and its lagged copy. ``until`` is in model time."""
+        span = np.array([stack.times[0], max(stack.times[0], until)])
+        first, last = calendar_years(clock.model_to_axis(span), clock)
         if not clock.dated and last < min(self.year[0], 1000) and first >= 0 and last > first:
             raise DataError(
                 "Radiocarbon needs times that are dates or calendar years, as with "
@@ -144,21 +144,22 @@ class Atmosphere:
             )
         knots = np.union1d(self.year, self.year + self.lag)
         months = 12 * (knots[knots > first] - 1970 * clock.dated)
-        forcing = forcing.cut_at(clock.axis_to_model(clock.months_to_axis(months)))
-        end = forcing.end if math.isfinite(forcing.end) else forcing.times[-1] + 1
-        edges = np.append(forcing.times, end)
-        years = calendar_years(clock.model_to_axis(edges), clock)
-        drivers, slopes = {**forcing.drivers, YEAR: years[:-1]}, dict(forcing.slopes)
+        stack = stack.cut_at(clock.axis_to_model(clock.months_to_axis(months)))
+        end = stack.end if math.isfinite(stack.end) else stack.times[-1] + 1
+        edges = np.append(stack.times, end)
+        years = calendar_years(clock.model_to_axis(edges), clock)[None]
+        drivers, slopes = {**stack.drivers, YEAR: years[:, :-1]}, dict(stack.slopes)
         for name, lag in self._lags:
             values = np.interp(years - lag, self.year, self.delta)
-            drivers[name], slopes[name] = values[:-1], np.diff(values) / np.diff(edges)
-        return replace(forcing, drivers=drivers, slopes=slopes)
+            drivers[name], slopes[name] = values[:, :-1], np.diff(values) / np.diff(edges)
+        return replace(stack, drivers=drivers, slopes=slopes)
 
-    def held_in(self, spinup: Forcing, year: float) -> Forcing:
-        """Return a spin-up under the air of the year in which its run starts."""
-        values = {name: np.interp(year - lag, self.year, self.delta) for name, lag in self._lags}
-        rows = {name: np.full(len(spinup.times), v) for name, v in {**values, YEAR: year}.items()}
-        return replace(spinup, drivers={**spinup.drivers, **rows})
+    def held_in(self, spinups: Stack, years: Floats) -> Stack:
+        """Return spin-ups under the air of the year in which each run starts."""
+        values = {name: np.interp(years - lag, self.year, self.delta) for name, lag in self._lags}
+        rows = np.arange(len(spinups.times))
+        held = {name: at_rows(v[:, None], rows) for name, v in {**values, YEAR: years}.items()}
+        return replace(spinups, drivers={**spinups.drivers, **held})
 
     @property
     def _lags(self) -> tuple[tuple[str, float], ...]:

@@ -17,7 +17,7 @@ from pysbm.tables.events import reaching
 from pysbm.tables.forcing import Need
 from pysbm.tables.gaps import FILL_RULES
 from pysbm.tables.problems import Key, folded, listed, place, resembles, spelt_as
-from pysbm.tables.records import Records, base_name
+from pysbm.tables.records import Records, base_name, distinct
 from pysbm.tables.sheet import Sheet
 from pysbm.tables.spelling import time_unit_name
 from pysbm.tables.streams import Stream
@@ -148,9 +148,11 @@ def check_labels(kind: str, labels: Iterable[str], problems: Problems) -> None:
 
 
 def check_events_apply(
-    event_keys: Iterable[Key], runs: Iterable[Key], known: Collection[Key], problems: Problems
+    event_keys: Collection[Key], runs: Iterable[Key], known: Collection[Key], problems: Problems
 ) -> None:
     """Refuse events for a site or series that is not run, and that no other table names."""
+    if not event_keys:
+        return
     sites, series = ({key[part] for key in known} | {""} for part in (0, 1))
     reached = {key for run in runs for key in reaching(run)}
     for key in sorted(set(event_keys) - reached):
@@ -175,8 +177,9 @@ def spinup_records(records: Records, spinup: Records, needs: Mapping[str, Need])
             continue
         if alike := [other for other in spare if other not in needs and resembles(other, name)]:
             problems.add(f"The model reads {name!r}, but the spin-up has {listed(alike)}.")
-        elif any(record.varies and record.grid for record in by_key.values()):
+        elif any(record.varies and record.grid for record in distinct(by_key)):
             problems.add(f"{name} varies during the run, so the spin-up must give it too.")
-        merged[name] = {key: replace(record, grid=None) for key, record in by_key.items()}
+        timeless = {record: replace(record, grid=None) for record in distinct(by_key)}
+        merged[name] = {key: (timeless[record], row) for key, (record, row) in by_key.items()}
     problems.raise_all()
     return merged

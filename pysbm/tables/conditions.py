@@ -1,7 +1,7 @@
 """The side of ``Data`` that drives a model."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -11,13 +11,16 @@ from pysbm.tables import checks
 from pysbm.tables.assembly import Assembler
 from pysbm.tables.atmosphere import AIR, INPUT, Atmosphere, calendar_years
 from pysbm.tables.clock import Clock
+from pysbm.tables.cohorts import Cohort
 from pysbm.tables.depths import Depths
 from pysbm.tables.events import Events
-from pysbm.tables.forcing import Forcing, Need
+from pysbm.tables.forcing import Floats, Forcing, Need
 from pysbm.tables.problems import Key
-from pysbm.tables.records import Record, Records
+from pysbm.tables.readings import Reader
+from pysbm.tables.records import Records
 from pysbm.tables.sheet import Sheet
 from pysbm.tables.sites import Sites
+from pysbm.tables.stack import Stack, unstacked
 from pysbm.tables.starts import Starts, earliest
 from pysbm.tables.supply import Supply
 
@@ -73,29 +76,22 @@ class Conditions(ABC):
         A driver comes from the driver tables, else the sites table, else the model's default.
         """
         supply = self._supply(self._records, self._events, drivers, events, clock)
-        assembler, lasts = supply.assembler, clock.model_to_axis(np.array([*until], float))
+        assembler, ends = supply.assembler, np.array([*until], float)
+        lasts = clock.model_to_axis(ends)
         checks.check_events_apply(self._events.keys, keys, self.vouched_keys, assembler.problems)
 
-        def checked_start(key: Key, needed: Iterable[Record] = ()) -> float:
-            start = self._starts.of(key, needed)
-            with assembler.problems.noted(cause="the start"):
-                self._starts.check(key, start, clock)
-            return start
+        def assemble(cohort: Cohort) -> Iterator[Stack]:
+            starts = self._starts.of(cohort.keys, cohort.records)
+            for problem in self._starts.problems(cohort.keys, starts, clock):
+                assembler.problems.add(problem, cause="the start")
+            return assembler.assemble(cohort, starts, lasts[cohort.numbers])
 
-        def assemble(number: int) -> Forcing:
-            key, found = keys[number], assembler.find(keys[number])
-            start = checked_start(key, [record for layers in found.values() for record in layers])
-            return assembler.assemble(key, found, start, lasts[number])
-
-        forcings = supply.forcings(keys, checked_start, assemble)
+        stacks = supply.stacks(keys, assemble)
         if self.atmosphere is None or INPUT not in drivers:
-            return forcings
+            return unstacked(stacks)
         if len(times := self._radiocarbon_times()):
             self.atmosphere.check_covers(times, clock)
-        ends = np.maximum(clock.axis_to_model(lasts), [forcing.times[0] for forcing in forcings])
-        return [
-            self.atmosphere.added_to(f, clock, end) for f, end in zip(forcings, ends, strict=True)
-        ]
+        return unstacked(self.atmosphere.added_to(s, clock, ends[s.numbers].max()) for s in stacks)
 
     def origins(self, drivers: Mapping[str, Need]) -> dict[str, str]:
         """Say what each of a model's drivers is made from."""
@@ -134,23 +130,28 @@ class Conditions(ABC):
         known = self.vouched_keys | self._events.keys
         checks.check_events_apply(self._spinup_events.keys, keys, known, supply.problems)
 
-        def start_of(key: Key) -> float:
+        def assemble(cohort: Cohort) -> Iterator[Stack]:
             """Yearly cycles begin in the season in which the run does."""
-            return clock.start if timed else self._starts.of(key)
+            own = np.full(len(cohort.keys), clock.start) if timed else self._starts.of(cohort.keys)
+            return supply.assembler.cycles(cohort, own)
 
-        forcings = supply.forcings(
-            keys, start_of, lambda n: supply.assembler.cycle(keys[n], start_of(keys[n]))
-        )
+        stacks = supply.stacks(keys, assemble)
         if self.atmosphere is None or INPUT not in drivers:
-            return forcings
-        years = calendar_years(np.array([self._starts.of(key) for key in keys]), own_clock)
-        return [*map(self.atmosphere.held_in, forcings, years)]
+            return unstacked(stacks)
+        years = calendar_years(self._starts.of(keys), own_clock)
+        return unstacked(self.atmosphere.held_in(stack, years[stack.numbers]) for stack in stacks)
 
     def conversion(
         self, from_unit: str | None, to_unit: str | None, site: str = ""
     ) -> tuple[float, float]:
         """Return ``(scale, offset)`` between units, through the site's properties if need be."""
         return self._sites.conversion(from_unit, to_unit, site)
+
+    def conversions(
+        self, from_unit: str | None, to_unit: str | None, sites: Iterable[str]
+    ) -> tuple[Floats, Floats]:
+        """Return the scales and offsets at many sites: a row for each, or one for all."""
+        return self._sites.conversions(from_unit, to_unit, sites)
 
     def carbon_stock(self, site: str, unit: str | None) -> float | None:
         """Return the site's property ``carbon`` in ``unit``, or None if it has none."""
@@ -172,8 +173,6 @@ class Conditions(ABC):
         unreadable = {
             n: why for s in self._of("drivers", "spinup") for n, why in s.unreadable.items()
         }
-        tables = Assembler(
-            records, events, self._sites, self._units, unreadable, self._interpolation,
-            drivers, event_needs, clock,
-        )  # fmt: skip
+        reader = Reader(self._sites, self._units, self._interpolation, clock)
+        tables = Assembler(records, events, reader, unreadable, drivers, event_needs)
         return Supply(tables, self._depths)

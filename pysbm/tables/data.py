@@ -223,6 +223,10 @@ class Data(Conditions):
     @property
     def keys(self) -> list[Key]:
         """Every ``(site, series)`` that can be simulated."""
+        return list(self._keys)
+
+    @cached_property
+    def _keys(self) -> list[Key]:
         known = self.vouched_keys | self._events.keys
         series_of: dict[str, set[str]] = {}
         for site, series in known:

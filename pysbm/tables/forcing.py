@@ -1,8 +1,8 @@
 """Drivers and events of one simulation, as numbers in a model's own units."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, Protocol, Self
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -50,10 +50,15 @@ class Need:
         """The ways to derive it, where the tables lack it; the best first."""
         return ()
 
-    def refuses(self, values: Floats) -> NDArray[np.bool_]:
+    def refused(self, values: Floats, *, gaps: bool = True) -> Iterator[tuple[int, int]]:
+        """Yield each row with a value out of range, or with ``gaps`` a NaN, and where that is."""
         low = -np.inf if self.minimum is None else self.minimum
         high = np.inf if self.maximum is None else self.maximum
-        return ~((values >= low) & (values <= high))
+        values = values[:, :1] if values.strides[1] == 0 else values
+        if values.size and not low <= values.min() <= values.max() <= high:
+            outside = (values < low) | (values > high) | (gaps & np.isnan(values))
+            for row in np.flatnonzero(outside.any(axis=1)):
+                yield row, outside[row].argmax()
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +72,8 @@ class Forcing:
     end
         The time until which the last row holds; infinite for constants.
     drivers
-        Per name, one value per row, or an array of rows by layers.
+        Per name, one value per row, or an array of rows by layers. Runs share these arrays, so
+        they are never written to.
     slopes
         For linearly interpolated drivers only: the change per unit time within each row.
     events
@@ -79,15 +85,3 @@ class Forcing:
     drivers: Mapping[str, Floats] = field(default_factory=dict)
     slopes: Mapping[str, Floats] = field(default_factory=dict)
     events: Mapping[str, tuple[Floats, Floats]] = field(default_factory=dict)
-
-    def cut_at(self, times: Floats) -> Self:
-        """Return the same forcing, with rows that also start at these times."""
-        times = np.union1d(self.times, times[(times > self.times[0]) & (times < self.end)])
-        if len(times) == len(self.times):
-            return self
-        rows = np.searchsorted(self.times, times, "right") - 1
-        drivers = {name: values[rows] for name, values in self.drivers.items()}
-        slopes = {name: values[rows] for name, values in self.slopes.items()}
-        for name, slope in slopes.items():
-            drivers[name] = drivers[name] + (slope.T * (times - self.times[rows])).T
-        return replace(self, times=times, drivers=drivers, slopes=slopes)

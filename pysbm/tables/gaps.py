@@ -40,11 +40,11 @@ class Grid:
     monthly: bool = False
 
     def spread(self, values: Floats) -> Floats:
-        """Place the table's values on the grid, with NaN in the added rows."""
-        if len(values) == len(self.edges) - 1:
+        """Place each row of values on the grid, with NaN at the added times."""
+        if len(self.given) == len(self.edges) - 1:
             return values
-        spread = np.full(len(self.edges) - 1, np.nan)
-        spread[self.given] = values
+        spread = np.full((len(values), len(self.edges) - 1), np.nan)
+        spread[:, self.given] = values
         return spread
 
 
@@ -107,8 +107,6 @@ def _equal_to(step: float, intervals: Floats) -> tuple[int, int]:
 def fill_gaps(grid: Grid, values: Floats, rule: Fill) -> Floats:
     """Fill what the rule can. No rule leaves the range of the values given, except a number."""
     missing = np.isnan(values)
-    if not missing.any():
-        return values
     times = grid.edges[:-1]
     if rule == "linear":
         guess = np.interp(times, times[~missing], values[~missing], left=np.nan, right=np.nan)

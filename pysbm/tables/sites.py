@@ -1,7 +1,7 @@
 """Properties of sites, and the conversions that go through them."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ import pandas as pd
 from pysbm.errors import DataError, Problems, UnitError
 from pysbm.tables.forcing import Floats
 from pysbm.tables.problems import Key, place
-from pysbm.tables.records import Record
+from pysbm.tables.records import Entry, distinct
 from pysbm.tables.sheet import Sheet
 from pysbm.tables.spelling import factors
 from pysbm.tables.units import SITE_PROPERTIES, conversion
@@ -26,11 +26,12 @@ class Sites:
         problems = Problems(DataError)
         for sheet in sheets:
             frame = sheet.frame
-            self.names.update(frame["site"])
+            self.names.update(frame["site"].tolist())
             for name in frame.columns.drop("site"):
                 values = self.properties.setdefault(name, {})
                 given = frame[frame[name].notna()]
-                for row, site, value in zip(given.index, given["site"], given[name], strict=True):
+                columns = (each.tolist() for each in (given.index, given["site"], given[name]))
+                for row, site, value in zip(*columns, strict=True):
                     if values.setdefault(site, value) != value:
                         problems.add(
                             f"{sheet.source}: row {row}: conflicting values of {name}"
@@ -76,15 +77,19 @@ class Sites:
         return carbon * self.conversion(of_carbon, unit, site)[0]
 
     def conversions(
-        self, from_unit: str | None, to_unit: str | None, sites: Sequence[str]
+        self, from_unit: str | None, to_unit: str | None, sites: Iterable[str]
     ) -> tuple[Floats, Floats]:
-        """Return the scale and the offset at each site."""
+        """Return the scale and the offset, in a row for each site or in one for all."""
         try:
-            factors = [conversion(from_unit, to_unit)] * len(sites)
+            found = [conversion(from_unit, to_unit)]
         except UnitError:
-            factors = [self.conversion(from_unit, to_unit, site) for site in sites]
-        scale, offset = np.reshape(factors, (-1, 2)).T
-        return scale, offset
+            found, problems = [], Problems(DataError)
+            for site in sites:
+                with problems.noted():
+                    found.append(self.conversion(from_unit, to_unit, site))
+            problems.raise_all()
+        scale, offset = np.reshape(found, (-1, 2)).T
+        return scale[:, None], offset[:, None]
 
     def conversion(
         self, from_unit: str | None, to_unit: str | None, site: str
@@ -102,15 +107,19 @@ class Sites:
             raise
 
 
-def as_property(name: str, records: Mapping[Key, Record]) -> Sheet:
+def as_property(name: str, entries: Mapping[Key, Entry]) -> Sheet:
     """Return a driver as a sites table, for a model in which it is a parameter."""
+    ranges = {
+        record: (np.fmin.reduce(record.values, axis=1), np.fmax.reduce(record.values, axis=1))
+        for record in distinct(entries)
+    }
     values: dict[str, float] = {}
-    for (site, _), record in records.items():
-        for value in np.unique(record.values[~np.isnan(record.values)]):
-            if values.setdefault(site, value) != value:
-                raise DataError(
-                    f"{name} is a parameter of the model, with one value for each site, but the "
-                    f"drivers give it several{place((site, ''))}. Rename the column, or use vary."
-                )
+    for (site, _), (record, row) in entries.items():
+        lowest, highest = ranges[record]
+        if not values.setdefault(site, lowest[row]) == lowest[row] == highest[row]:
+            raise DataError(
+                f"{name} is a parameter of the model, with one value for each site, but the "
+                f"drivers give it several{place((site, ''))}. Rename the column, or use vary."
+            )
     frame = pd.DataFrame({"site": pd.array([*values], dtype="str"), name: [*values.values()]})
     return Sheet(frame, "drivers")

@@ -1,17 +1,18 @@
 """When each run starts."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from pysbm.errors import DataError
 from pysbm.tables.clock import Clock, from_months, to_axis, to_months
 from pysbm.tables.events import Events, reaching
+from pysbm.tables.forcing import Floats
 from pysbm.tables.problems import Key, place
-from pysbm.tables.records import Record, Records
+from pysbm.tables.records import Record, Records, distinct
 from pysbm.tables.sheet import Sheet
 
 
@@ -32,48 +33,62 @@ class Starts:
         """The start of the earliest run."""
         if self.stated is not None or not self.dated:
             return self.stated or 0.0
-        return self._aligned(earliest(self.sheets))
+        return float(self._aligned(earliest(self.sheets)))
 
-    def of(self, key: Key, needed: Iterable[Record] = ()) -> float:
-        """Return the first row of the ``needed`` drivers, or else the site's first time."""
+    def of(self, keys: Sequence[Key], needed: Iterable[Record] = ()) -> Floats:
+        """Return the first row of the ``needed`` drivers, or else each site's first time."""
         if self.stated is not None or not self.dated:
-            return self.origin
-        if firsts := [record.grid.edges[0] for record in needed if record.grid]:
-            return float(min(firsts))
-        grids = [r[k].grid for r in self.records.values() for k in reaching(key) if k in r]
-        first = min([self._at_site.get(key[0], math.inf), *(g.edges[0] for g in grids if g)])
-        return self._aligned(first) if first < math.inf else self.origin
+            return np.full(len(keys), self.origin)
+        if rows := [record.grid.edges[0] for record in needed if record.grid]:
+            return np.full(len(keys), min(rows))
+        firsts = np.array([self._first_time(key) for key in keys])
+        return self._aligned(np.where(firsts < math.inf, firsts, self.origin))
 
-    def check(self, key: Key, start: float, clock: Clock) -> None:
-        """Refuse rows from before the start. A stated start leaves out events on purpose."""
-        firsts = {"observation": self.first_observed.get(key, math.inf)}
+    def problems(self, keys: Sequence[Key], starts: Floats, clock: Clock) -> Iterator[str]:
+        """Word each row from before its start. A stated start leaves out events on purpose."""
+        firsts = {"observation": self._observed(keys)}
         if self.stated is None:
-            firsts["event"] = self.events.span(key)[0]
+            firsts["event"] = self.events.span(keys)[0]
         for what, first in firsts.items():
-            if first < start:
-                raise DataError(
-                    f"There is an {what}{place(key)} at {clock.show(first)}, before the run starts "
-                    f"at {clock.show(start)}. Drop it, or start the run and its drivers earlier."
+            for run in np.flatnonzero(first < starts):
+                yield (
+                    f"There is an {what}{place(keys[run])} at {clock.show(first[run])}, before the "
+                    f"run starts at {clock.show(starts[run])}. Drop it, or start the run and its "
+                    "drivers earlier."
                 )
+
+    def _observed(self, keys: Sequence[Key]) -> Floats:
+        return np.array([self.first_observed.get(key, math.inf) for key in keys])
+
+    def _first_time(self, key: Key) -> float:
+        rows = (self._first_rows.get(owner, math.inf) for owner in reaching(key))
+        return min(self._at_site.get(key[0], math.inf), *rows)
+
+    @cached_property
+    def _first_rows(self) -> dict[Key, float]:
+        first: dict[Key, float] = {}
+        for entries in self.records.values():
+            for key, (record, _) in entries.items():
+                if record.grid:
+                    first[key] = min(first.get(key, math.inf), record.grid.edges[0])
+        return first
 
     @cached_property
     def _at_site(self) -> dict[str, float]:
+        own = np.minimum(self._observed(self.keys), self.events.span(self.keys)[0])
         first: dict[str, float] = {}
-        for key in self.keys:
-            own = min(self.first_observed.get(key, math.inf), self.events.span(key)[0])
-            first[key[0]] = min(first.get(key[0], math.inf), own)
+        for (site, _), time in zip(self.keys, own.tolist(), strict=True):
+            first[site] = min(first.get(site, math.inf), time)
         return first
 
     @cached_property
     def _only_climatologies_vary(self) -> bool:
-        varying = [r for by_key in self.records.values() for r in by_key.values() if r.varies]
+        varying = [r for entries in self.records.values() for r in distinct(entries) if r.varies]
         return bool(varying) and all(record.is_climatology for record in varying)
 
-    def _aligned(self, time: float) -> float:
+    def _aligned(self, times: Any) -> Any:
         """Move back to the first of the month, so that monthly steps meet a climatology's."""
-        if not self._only_climatologies_vary:
-            return time
-        return float(from_months(np.floor(to_months(time))))
+        return from_months(np.floor(to_months(times))) if self._only_climatologies_vary else times
 
 
 def earliest(sheets: Iterable[Sheet]) -> float:

@@ -1,17 +1,17 @@
 """From the tables of a run, or of its spin-up, to the forcings of one model."""
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from pysbm.errors import DataError
 from pysbm.tables.assembly import Assembler
+from pysbm.tables.cohorts import Cohort
 from pysbm.tables.depths import Depths
-from pysbm.tables.forcing import Floats, Forcing, Need
+from pysbm.tables.forcing import Need
 from pysbm.tables.problems import Key, spelt_as
-from pysbm.tables.records import setting_for
+from pysbm.tables.stack import Stack, at_rows
 from pysbm.tables.vocabulary import Translation
 
 
@@ -33,7 +33,7 @@ class Supply:
             tables.event_needs,
             tables.given,
             tables.events.names,
-            tables.units,
+            tables.reader.units,
             tables.clock,
         )
         self.assembler = replace(
@@ -57,67 +57,24 @@ class Supply:
             for name in self._drivers
         }
 
-    def forcings(
-        self,
-        keys: Sequence[Key],
-        start_of: Callable[[Key], float],
-        assemble: Callable[[int], Forcing],
-    ) -> list[Forcing]:
-        """Return the forcing of each key. ``assemble`` reads the one with that number."""
+    def stacks(
+        self, keys: Sequence[Key], assemble: Callable[[Cohort], Iterable[Stack]]
+    ) -> list[Stack]:
+        """Return the forcings of all keys. ``assemble`` reads those of one cohort."""
         by_depth = {}
         for name, column in self._by_depth.items():
-            with self.problems.noted(name):
-                values = self._depths.laid_out(column, self._drivers[name], keys)
-                by_depth[name] = self._converted(column, self._drivers[name], keys, values)
-        if keys and self.assembler.is_timeless:
-            forcings = self._constants(keys, start_of, assemble(0))
-        else:
-            forcings = [assemble(number) for number in range(len(keys))]
+            with self.problems.noted(name, cause=name):
+                need = self._drivers[name]
+                values = self._depths.laid_out(column, need, keys)
+                by_depth[name] = self.assembler.reader.constants(column, need, keys, values)
+        read = [stack for cohort in self.assembler.cohorts(keys) for stack in assemble(cohort)]
         self.problems.raise_all()
-        for number, forcing in enumerate(forcings):
+        stacks = []
+        for given in read:
             with self.problems.noted(cause="derived drivers"):
-                forcing = self._translation.apply(forcing)
-            rows = np.full(len(forcing.times), number)
-            rows = rows if len(rows) > 1 else slice(number, number + 1)  # type: ignore[assignment]
-            layered = {name: values[rows] for name, values in by_depth.items()}
-            forcings[number] = replace(forcing, drivers={**forcing.drivers, **layered})
+                stack = self._translation.apply(given)
+                rows = np.arange(len(stack.times))
+                layered = {n: at_rows(v[stack.numbers, None], rows) for n, v in by_depth.items()}
+                stacks.append(replace(stack, drivers={**stack.drivers, **layered}))
         self.problems.raise_all()
-        return forcings
-
-    def _constants(
-        self, keys: Sequence[Key], start_of: Callable[[Key], float], first: Forcing
-    ) -> list[Forcing]:
-        """Read all keys a driver at a time. The ``first`` has shown that the units suit."""
-        self.problems.raise_all()
-        assembler, values = self.assembler, {}
-        for name, columns in assembler.columns.items():
-            need = assembler.needs[name]
-            values[name] = np.repeat(first.drivers[name], len(keys), axis=0)
-            for layer, column in enumerate(columns):
-                with self.problems.noted(name, cause=name):
-                    found = np.array([assembler.record(column, key).values for key in keys])
-                    found = self._converted(column, need, keys, found)
-                    whole = values[name].reshape(len(keys), -1)
-                    whole[:, slice(layer, layer + 1 if len(columns) > 1 else None)] = found
-        starts = assembler.clock.axis_to_model(np.array([start_of(key) for key in keys]))
-        return [
-            Forcing(
-                starts[n : n + 1],
-                math.inf,
-                {name: value[n : n + 1] for name, value in values.items()},
-                events=first.events,
-            )
-            for n in range(len(keys))
-        ]
-
-    def _converted(self, column: str, need: Need, keys: Sequence[Key], values: Floats) -> Floats:
-        """Convert and check values that have a row for each key."""
-        assembler = self.assembler
-        sites = [site for site, _ in keys]
-        scale, offset = assembler.sites.conversions(
-            setting_for(column, assembler.units), need.unit, sites
-        )
-        values = values * scale[:, None] + offset[:, None]
-        for row in np.flatnonzero(need.refuses(values).any(axis=1))[:1]:
-            assembler.check_range(column, need, keys[row], None, values[row])
-        return values
+        return stacks

@@ -7,11 +7,12 @@ import numpy as np
 
 from pysbm.errors import DataError, Problems
 from pysbm.tables.clock import Clock
-from pysbm.tables.forcing import Derivation, Floats, Forcing, Need
+from pysbm.tables.forcing import Derivation, Floats, Need
 from pysbm.tables.months import Months
 from pysbm.tables.names import columns_for
 from pysbm.tables.problems import listed, spelt_as
 from pysbm.tables.records import base_name, setting_for
+from pysbm.tables.stack import Stack
 from pysbm.tables.units import integrated, per_time, same_kind
 
 VOCABULARY = {
@@ -65,28 +66,30 @@ class Translation:
                     self._choose(name, need)
         problems.raise_all()
 
-    def apply(self, forcing: Forcing) -> Forcing:
-        """Return the forcing with the model's drivers in place of their sources."""
+    def apply(self, stack: Stack) -> Stack:
+        """Return the forcings with the model's drivers in place of their sources."""
         if not self._derived:
-            return forcing
-        pulses = {key: forcing.events[word] for key, word in self._pulses.items()}
-        months = Months(forcing, self._clock, pulses)
+            return stack
+        pulses = {key: stack.events[word] for key, word in self._pulses.items()}
+        months = Months(stack, self._clock, pulses)
         if pulses or not all(way.is_alias for way, _ in self._derived.values()):
-            forcing = months.forcing
-        drivers = {name: forcing.drivers[name] for name in self._drivers if name in self.needs}
-        slopes = {name: slope for name, slope in forcing.slopes.items() if name in drivers}
+            stack = months.stack
+        drivers = {name: stack.drivers[name] for name in self._drivers if name in self.needs}
+        slopes = {name: slope for name, slope in stack.slopes.items() if name in drivers}
         for name, (way, keys) in self._derived.items():
             if way.is_alias:
                 [key] = keys.values()
-                drivers[name] = forcing.drivers[key]
-                slopes |= {name: forcing.slopes[key]} if key in forcing.slopes else {}
+                drivers[name] = stack.drivers[key]
+                slopes |= {name: stack.slopes[key]} if key in stack.slopes else {}
             else:
                 drivers[name] = self._evaluated(name, months)
             if layers := self._drivers[name].layers:
-                for values in (each for each in (drivers, slopes) if name in each):
-                    values[name] = np.tile(values[name][:, None], layers)
-        events = {name: forcing.events[name] for name in self._model_events}
-        return Forcing(forcing.times, forcing.end, drivers, slopes, events)
+                for table in (each for each in (drivers, slopes) if name in each):
+                    table[name] = np.broadcast_to(
+                        table[name][..., None], (*table[name].shape, layers)
+                    )
+        events = {name: stack.events[name] for name in self._model_events}
+        return replace(stack, drivers=drivers, slopes=slopes, events=events)
 
     def origin(self, name: str) -> str:
         """Say where a driver comes from."""
@@ -194,11 +197,13 @@ class Translation:
             values = way.evaluate({word: months.mean_of(key) for word, key in keys.items()}, months)
         except DataError as error:
             raise DataError(f"The driver {name} is {way}. {error}") from None
-        if (outside := need.refuses(values)).any():
-            raise DataError(
-                f"The driver {name}, which is {way}, comes to {values[outside][0]:g}: beyond the "
-                f"model's range. Check the values and units of {listed(keys)}."
-            )
+        faults = [
+            f"The driver {name}, which is {way}, comes to {values[place]:g}: beyond the model's "
+            f"range. Check the values and units of {listed(keys)}."
+            for place in need.refused(values)
+        ]
+        if faults:
+            raise DataError(*faults)
         return values
 
 

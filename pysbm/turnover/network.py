@@ -107,7 +107,7 @@ def _means_at_rest(
     values: Mapping[str, Any],
     wanted: Mapping[str, sympy.Expr],
 ) -> dict[str, Floats]:
-    runs = [simulator.at_rest(Run(run.name, run.forcing, run.forcing.times[:1])) for run in runs]
+    runs = simulator.at_rest([Run(run.name, run.forcing, run.forcing.times[:1]) for run in runs])
     if not simulator.system.seasonal:
         found, failures = simulator.steady(runs, values, wanted)
         return {name: np.where(failures > 0, np.nan, each.T).T for name, each in found.items()}

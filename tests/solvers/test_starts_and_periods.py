@@ -40,7 +40,7 @@ def test_an_inert_pool_must_be_given_and_then_keeps_its_size():
         model.steady_state(drivers=drivers)
     run = model.simulate([3], initial={"method": "steady", "inert": 7}, drivers=drivers)
     assert (float(run["C"][0]), float(run["inert"][0])) == pytest.approx((20, 7))
-    with pytest.raises(ModelError, match="both given and steady"):
+    with pytest.raises(ModelError, match="A steady start makes no use of .C."):
         model.simulate([3], initial={"method": "steady", "inert": 7, "C": 1}, drivers=drivers)
 
 
