@@ -16,14 +16,11 @@ _FEWEST_MONTHS, _ROWS_PER_TERM = 6, 4
 
 
 def months_of(layout: Layout) -> Floats:
-    """Return the months since a New Year at each observation; NaN without a calendar."""
-    if layout.plan is None:
-        return np.full(len(layout.rows), np.nan)
-    clock, known = layout.plan.clock, ~np.isnan(layout.middle)
-    months = clock.axis_to_months(clock.model_to_axis(np.where(known, layout.middle, 0.0)))
+    """Return the ``months`` of a record that has seasons, and otherwise NaN."""
+    months = layout.months
     # Days since a jar was closed have no season, unless they run on for years.
-    has_seasons = np.ptp(months) >= (_FEWEST_MONTHS if clock.dated else 24)
-    return np.where(known & has_seasons, months, np.nan)
+    fewest = _FEWEST_MONTHS if layout.plan and layout.plan.clock.dated else 24
+    return np.where(np.fmax.reduce(months) - np.fmin.reduce(months) >= fewest, months, np.nan)
 
 
 def baseline(layout: Layout, train: pd.Index, test: pd.Index | None = None) -> pd.DataFrame:

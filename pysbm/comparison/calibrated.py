@@ -165,11 +165,11 @@ class Calibrated:
         before, after, added = (
             self._terms(*pair) for pair in ((unseen, kept), (seen, seen.kept), (unseen, seen.kept))
         )
-        # A held-out row also informs the kept one after it. Counting that gives the density given
-        # both sides, but only for normal errors: others have no exact form with a gap.
-        previous = _previous_rows(self.recipe.plan, seen.kept)
-        if (edges := np.flatnonzero(kept & ~kept[previous])).size:
-            added = added[previous[edges]].inc((added - before)[edges])
+        # A held-out row also informs the kept ones after it. Counting that gives the density given
+        # both sides, under every error model alike.
+        previous = _last_before(self.recipe.plan, seen.kept & ~kept)
+        if (later := np.flatnonzero(kept & ~kept[previous])).size:
+            added = added[previous[later]].inc((added - before)[later])
         densities = (
             self._log_prior(given) + terms[given.kept].sum()
             for given, terms in ((unseen, before), (seen, after))
@@ -203,12 +203,12 @@ class Calibrated:
         require_same_terms(found, log_likelihood(self.fit)[:1, :4])
 
 
-def _previous_rows(plan: Plan, seen: Mask) -> np.ndarray:
-    """Return the row before each in its chain of normal errors, or else the row itself."""
-    previous = np.arange(len(seen))
+def _last_before(plan: Plan, among: Mask) -> np.ndarray:
+    """Return the last of some rows before each in its chain of errors, or else the row itself."""
+    previous = np.arange(len(among))
     for errors, rows in zip(plan.errors.values(), plan.slices.values(), strict=True):
-        if errors.chains and not errors.sequential:
-            previous[rows] = rows.start + errors.chains.neighbours(seen[rows])[0]
+        if errors.chains:
+            previous[rows] = rows.start + errors.chains.neighbours(among[rows])[0]
     return previous
 
 

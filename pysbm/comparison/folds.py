@@ -66,6 +66,15 @@ class Layout:
         return (self.begin + self.end) / 2
 
     @property
+    def months(self) -> Floats:
+        """The months from 1970, or from time 0, to each middle; NaN without a calendar."""
+        if self.plan is None:
+            return np.full(len(self.rows), np.nan)
+        clock, known = self.plan.clock, ~np.isnan(self.middle)
+        months = clock.axis_to_months(clock.model_to_axis(np.where(known, self.middle, 0.0)))
+        return np.where(known, months, np.nan)
+
+    @property
     def depth(self) -> pd.Series:
         """The middle of each observation's layer in cm, or NaN."""
         return self.rows.reindex(columns=["top_cm", "bottom_cm"]).astype(float).mean(axis=1)

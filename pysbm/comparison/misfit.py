@@ -187,7 +187,8 @@ def _scores(observed: Floats, draws: Floats, best: Floats) -> dict[str, Any]:
         by_draw = {
             "mean": solved.mean(axis=1),
             "nrmse": skill.rmse(observed, solved) / size,
-            "r": skill.correlation(observed, solved),
+            # Two points always lie on a line.
+            "r": skill.correlation(observed, solved) * (1 if len(observed) > 2 else np.nan),
         }
         for name, values in by_draw.items():
             found |= {f"{name}_{q}": np.nanquantile(values, p) for q, p in _QUANTILES.items()}

@@ -16,14 +16,16 @@ SEASON, TIME = "season", "time"
 _COLUMNS = [*STREAM, "against", "explains", "correlation", "p_value", "notable"]
 _MOST_BINS, _FEWEST_PER_BIN, _FEWEST_MONTHS = 6, 4, 3
 _NOTABLE_SHARE, _FALSE_ALARMS = 0.1, 0.01
+_COPY, _EPOCH = 0.999, 1970
 
 
 def conditions(layout: Layout) -> pd.DataFrame:
     """Return whatever varies between observations, drivers that the model ignores included.
 
-    The season is the month, from 1 to 13. Times and the model's own drivers are in its units.
+    The season is the month, from 1 to 13, and dates are decimal years. Other times and the model's
+    own drivers are in its units.
     """
-    rows, plan = layout.rows, layout.plan
+    rows, plan, times = layout.rows, layout.plan, layout.middle
     if plan is None:
         table = rows.drop(columns="value").select_dtypes("number")
     else:
@@ -33,9 +35,11 @@ def conditions(layout: Layout) -> pd.DataFrame:
             values = np.empty(len(rows))
             for own, forcing in zip(runs.values(), forcings, strict=True):
                 values[own] = _mean(forcing, name, layout.begin[own], layout.end[own])
-            table[name] = values
+            table[name] = values if name in plan.simulator.drivers else _unless_copy(values, rows)
+        if plan.clock.dated:
+            times = _EPOCH + layout.months / 12
     table = table.assign(
-        **{SEASON: months_of(layout) % 12 + 1, TIME: layout.middle}, depth_cm=layout.depth
+        **{SEASON: months_of(layout) % 12 + 1, TIME: times}, depth_cm=layout.depth
     ).astype(float)
     return table.loc[:, table.max() - table.min() > 1e-9 * table.abs().max()]
 
@@ -49,6 +53,14 @@ def _drivers(layout: Layout, runs: dict) -> dict[str, list[Forcing]]:
         with suppress(DataError):  # Nothing has asked that such a driver be complete.
             found[name] = plan.data.forcings(list(runs), {name: Need()}, {}, plan.clock, until)
     return found
+
+
+def _unless_copy(values: Floats, rows: pd.DataFrame) -> Floats:
+    """Blank a driver where it is the observations themselves, as when both come from one file."""
+    for own in rows.groupby(STREAM).indices.values():
+        if abs(skill.correlation(rows["value"].iloc[own], values[own])) > _COPY:
+            values[own] = np.nan
+    return values
 
 
 def _mean(forcing: Forcing, name: str, begin: Floats, end: Floats) -> Floats:

@@ -31,14 +31,14 @@ def verdict(table: pd.DataFrame) -> str:
         f"The fit of {name} has not converged, so its score may be wrong."
         for name in table.index[~table["converged"]]
     ]
-    sentences += [_against(best, other) for other in others] or [
+    sentences += _against(best, others) or [
         f"{best.name} is the only model, so there is nothing to rank."
         f" Its score (elpd) is {_with_error(best['elpd'], best['se'])}."
     ]
     sentences += unbeaten(table["below_baseline"].fillna("").str.split(STREAM_SEPARATOR))
     if is_by_fold(table):
-        count = f"{best['folds']} refit{'s' * (best['folds'] > 1)}"
-        sentences.append(f"The test, in {count} of each model, was to {best['method']}.")
+        count = "once" if best["folds"] == 1 else f"{best['folds']} times"
+        sentences.append(f"Each model was refitted {count}, to {best['method']}.")
     elif (table["method"] == CONDITIONAL).any():
         sentences.append(
             "The errors are autocorrelated, so an observation left out is largely predicted by its"
@@ -76,25 +76,43 @@ def unbeaten(lost: Iterable[Iterable[str]]) -> list[str]:
     ]
 
 
-def _against(best: pd.Series, other: pd.Series) -> str:
+def _against(best: pd.Series, others: list[pd.Series]) -> list[str]:
+    """One sentence for each kind of outcome, however many models share it."""
+    alike: dict[str, list[pd.Series]] = {}
+    for other in others:
+        alike.setdefault(_outcome(best, other), []).append(other)
+    return [
+        sentence.format(
+            best=best.name,
+            others=_and([str(row.name) for row in rows]),
+            margin=_and([_with_error(abs(row["elpd_diff"]), row["dse"]) for row in rows]),
+        )
+        for sentence, rows in alike.items()
+    ]
+
+
+def _outcome(best: pd.Series, other: pd.Series) -> str:
     lead, error = abs(other["elpd_diff"]), other["dse"]
-    margin = f"{_with_error(lead, error)} in elpd"
-    if any(not x["converged"] for x in (best, other)):
-        return f"{best.name} and {other.name} cannot be ranked yet."
+    if not (best["converged"] and other["converged"]):
+        return "{best} cannot be ranked against {others} yet."
     if best["folds"] == 1:
-        return f"{best.name} leads {other.name} by {margin}, but one fold cannot show how surely."
+        return "{best} leads {others} by {margin} in elpd, but one fold cannot show how surely."
     # A standard error from a few folds is itself uncertain.
     enough = 2 if best["method"] == INDEPENDENT else stdtrit(best["folds"] - 1, ndtr(2))
     if lead < _SMALL_DIFFERENCE or lead <= enough * error:
         return (
-            f"The data do not tell {best.name} and {other.name} apart: {best.name} leads by"
-            f" {margin}, too little to rely on."
+            "The data do not tell {best} from {others}: it leads by {margin} in elpd, too little"
+            " to rely on."
         )
     if any(x["unreliable"] or x["method"] in (CONDITIONAL, SEQUENTIAL) for x in (best, other)):
         return (
-            f"{best.name} leads {other.name} by {margin}, but that does not settle which is better."
+            "{best} leads {others} by {margin} in elpd, but that does not settle which is better."
         )
-    return f"{best.name} predicts better than {other.name}, by {margin}."
+    return "{best} predicts better than {others}, by {margin} in elpd."
+
+
+def _and(words: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
 
 
 def _with_error(value: float, error: float) -> str:

@@ -143,6 +143,8 @@ def test_unusable_input_is_explained():
 
 def test_a_small_lead_or_an_unsound_fit_is_no_ranking():
     assert "do not tell" in verdict(compare({"a": exact_fit(), "b": exact_fit(1.0)}))
+    three = verdict(compare({"a": exact_fit(), "b": exact_fit(1.0), "c": exact_fit(0.9)}))
+    assert three.count("do not tell") == 1
     stuck = exact_fit()
     stuck["posterior"]["slope"][0] += 5
     words = verdict(compare({"line": stuck, "flat": exact_fit(0.01)}))

@@ -94,7 +94,7 @@ def test_correlated_errors_are_ranked_by_blocks_once_and_for_all(tmp_path, monke
     ).pointwise.groupby("fold"):
         exact = log_evidence(ROWS, True) - log_evidence(ROWS.drop(rows.index), True)
         assert rows["elpd"].sum() == pytest.approx(exact, abs=0.1)
-    assert "in 5 refits of each model" in verdict(table)
+    assert "refitted 5 times" in verdict(table)
     for name, fit in fits.items():
         pysbm.save(fit, tmp_path / f"{name}.nc")
     monkeypatch.delattr("pysbm.comparison.cross_validation.refit")

@@ -48,8 +48,12 @@ def fold_densities(calibrated, unseen, seen):
     return at_points(calibrated.model, calibrated.fold_densities(unseen, seen))(calibrated.points)
 
 
-def test_a_block_of_a_profile_is_scored_given_both_sides_at_every_depth():
-    whole = two_layers({"autocorrelation": True})
+@pytest.mark.parametrize(
+    "errors",
+    [{"autocorrelation": True}, {"autocorrelation": True, "family": "student_t"}, {"arma": [1, 1]}],
+)
+def test_a_block_is_scored_given_both_sides_at_every_depth_under_any_errors(errors):
+    whole = two_layers(errors)
     calibrated, kept = Calibrated.of(drawn(whole)), ~whole.observations["time"].between(5, 7)
     unseen = given(whole)._replace(kept=kept.to_numpy())
     before, after, added = fold_densities(calibrated, unseen, given(whole))

@@ -48,6 +48,10 @@ def test_the_squared_deviation_splits_into_bias_variance_and_phase():
     assert "83 % is highs and lows in the wrong places" in str(found)
 
 
+def test_two_observations_have_no_correlation():
+    assert mismatch(*scaled_curve([1, 2], [2.0, 5]), prior_draws=0).scores["r_median"].isna().all()
+
+
 def test_a_soil_model_is_scored_by_stream_before_and_after_calibration():
     fit = three_sites.fit()
     found = mismatch(fit, prior_draws=200)
@@ -77,6 +81,14 @@ def test_residuals_betray_a_driver_that_the_model_ignores_and_nothing_else():
         found = patterns(layout.rows.assign(residual=signal + noise), around)
         assert found.nlargest(1, "explains").query("notable")["against"].item() == name
         assert not found.query("against == 'wind'")["notable"].item()
+
+
+def test_a_driver_that_is_the_observations_themselves_is_no_condition():
+    rows = pd.DataFrame({"time": DATES, "variable": "C", "value": MOISTURE})
+    drivers = pd.DataFrame({"time": DATES, "copy": 3 * MOISTURE, "wind": np.cos(DAYS)})
+    around = conditions(layout_of(rows, drivers=drivers))
+    assert list(around) == ["wind", "season", "time"]
+    assert around["time"].iloc[[0, 365]].tolist() == [2019, 2020]
 
 
 def test_residuals_that_merely_drift_are_seldom_blamed_on_anything():

@@ -87,7 +87,8 @@ def test_each_scheme_predicts_what_its_rule_gives(left_out):
 
 def test_only_the_hierarchy_carries_the_spread_between_years(left_out):
     table = left_out.set_index(["year", "scheme"]).loc[2001]
-    assert table.loc["hierarchy", "lower"] < STRENGTH[2001] < table.loc["mean", "lower"]
+    widths = table["upper"] - table["lower"]
+    assert widths["hierarchy"] > 2 * STRENGTH.drop(2001).std() > 20 * widths["mean"]
     assert table.loc["mean", "coverage_95"] == 0
     scores = by_scheme(left_out).set_index("scheme")
     assert scores["rmse"].idxmin() == scores["elpd"].idxmax() == "regression"
