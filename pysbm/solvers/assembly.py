@@ -6,10 +6,10 @@ from importlib import import_module
 from typing import Any
 
 from pysbm.errors import ModelError
-from pysbm.solvers import weather
+from pysbm.solvers import tangents, weather
 from pysbm.solvers.compiler.derivatives import slopes
 from pysbm.solvers.compiler.graph import Pace
-from pysbm.solvers.compiler.kernels import Kernel, hoist
+from pysbm.solvers.compiler.kernels import Kernel, Kernels, hoist
 from pysbm.solvers.layout import ENTER, JUMP, OBSERVE, PARAMETERS, START, STEP
 from pysbm.solvers.lowering import Equations
 from pysbm.solvers.request import Request
@@ -87,21 +87,44 @@ def library_module(method: str) -> Any:
 def weather_terms(request: Request) -> int:
     """How many terms of a fixed step follow from its drivers alone."""
     equations = Equations(request)
-    return len(weather.terms_of(equations, _gathered(equations)))
+    return len(weather.terms_of(equations, _of_stepper(equations)))
 
 
-def assemble(equations: Equations) -> dict[int, Kernel]:
-    """All kernels by kind, with what changes slowly lifted out of them."""
-    kernels = _gathered(equations)
-    if role := equations.request.weather:
-        kernels = getattr(weather, role)(equations, kernels)
-    if STEP in kernels and equations.step and not equations.request.stretch:
-        kernels |= fixed_step.looking_ahead(equations, kernels[STEP])
+@cache
+def gains_from_tangents(request: Request) -> bool:
+    equations = Equations(request)
+    return tangents.are_quicker(equations, _gathered(equations))
+
+
+def assemble(equations: Equations) -> list[dict[int, Kernel]]:
+    """All kernels by kind, with what changes slowly lifted out of them.
+
+    A second set follows if other kernels serve where a gradient is wanted.
+    """
+    request, kernels = equations.request, _gathered(equations)
+    sets = [kernels]
+    if request.takes_many_steps:
+        sets = [{kind: kernel.untaped() for kind, kernel in kernels.items()}]
+        if request.is_differentiated:
+            sets.append(tangents.carried(equations, kernels) if request.tangents else kernels)
+    return [_with_parameters_lifted(equations, kernels) for kernels in sets]
+
+
+def _with_parameters_lifted(equations: Equations, kernels: Kernels) -> dict[int, Kernel]:
     lifted, rest = hoist(kernels.values(), Pace.PARAMETERS, equations.memory)
     return {PARAMETERS: lifted, **dict(zip(kernels, rest, strict=True))}
 
 
 def _gathered(equations: Equations) -> dict[int, Kernel]:
+    kernels = _of_stepper(equations)
+    if role := equations.request.weather:
+        kernels = getattr(weather, role)(equations, kernels)
+    if STEP in kernels and equations.step and not equations.request.stretch:
+        kernels |= fixed_step.looking_ahead(equations, kernels[STEP])
+    return kernels
+
+
+def _of_stepper(equations: Equations) -> dict[int, Kernel]:
     request = equations.request
     kernels = {START: equations.start_kernel(), OBSERVE: equations.observe_kernel()}
     if request.events:

@@ -24,6 +24,7 @@ from pysbm.solvers.layout import (
     keep_until_here,
     log_failure,
     pointer,
+    tape_sizes,
 )
 
 _MAX_ITERATIONS = 300
@@ -68,7 +69,7 @@ def _linearise(
     runs, size = schedule.runs, program.output_count
     residual, cotangent, gradient, tape = _parts(space, schedule)
     first, last = block * program.lanes, min((block + 1) * program.lanes, runs)
-    tape[0] = schedule.tape_size
+    tape[0] = space[1].size
     if call(program.forward, program, schedule, block, block + 1, values, residual, tape, tape):
         return False
     for i in range(size):
@@ -94,7 +95,8 @@ def _parts(space: Any, schedule: Any) -> Any:
 @numba.njit(inline="always")
 def _workspace(program: Any, schedule: Any) -> Any:
     size = program.output_count
-    space = np.zeros(2 * schedule.result_size + schedule.value_count), np.empty(schedule.tape_size)
+    tape = np.empty(tape_sizes(program, schedule)[0])
+    space = np.zeros(2 * schedule.result_size + schedule.value_count), tape
     return space, np.empty((program.lanes, size, size)), np.empty(size)
 
 

@@ -10,10 +10,11 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic
+from numba.extending import intrinsic, register_jitable
 
 # The kinds of kernel. The time loop calls the first eight, in this order, at each node in time.
 PARAMETERS, START, OBSERVE, JUMP, ENTER, PLAN, REFINE, STEP, RATES, RELEASE = KINDS = range(10)
+_KIND_COUNT = len(KINDS)
 
 # The bits that a kernel returns.
 AGAIN, NEEDS_NEXT, FAILED, KEEP = 1, 2, 4, 8
@@ -25,6 +26,13 @@ FIRST_REQUIREMENT = 100
 
 # What an unknown is to the search for an equilibrium.
 ANY_SIGN, MASS, INPUT_SCALE = range(3)
+
+# Beyond this many doubles, the allocator maps fresh pages at every call, and it is quicker to
+# solve a block again.
+_LARGEST_TAPE = 4_000_000
+CACHE_LINE = 8
+
+MOST_STEPS = 32  # in one call
 
 LOG_LENGTH = 256
 LOG_HEADER = 3  # reason, run and time come before the parameter values
@@ -55,19 +63,19 @@ PROGRAM = record(
     "roles",
     "is_linear",
     "keeps_going",  # past runs that fail
+    "takes_many_steps",  # in one call, and has kernels of its own for taping
     "stepper",  # what a library's stepper needs to know
     kernels=(np.int64, len(KINDS)),
+    taping_kernels=(np.int64, len(KINDS)),
     reverse_kernels=(np.int64, len(KINDS)),
     frame_sizes=(np.int64, len(KINDS)),
 )
 
-# The head of a schedule, which is one array. The last four say where its sections start.
+# The head of a schedule, which is one array. The last four names say where its sections start.
 SCHEDULE = record(
     "key",
     "value_count",
     "result_size",
-    "tape_size",
-    "block_tape_size",
     "runs",
     "points",
     "blocks",
@@ -75,6 +83,7 @@ SCHEDULE = record(
     "instructions",
     "lookups",
     "rows",
+    calls=(np.int64, len(KINDS)),  # of each kernel, with an allowance for those that repeat
 )
 
 DOUBLES = types.CPointer(types.float64)
@@ -85,7 +94,7 @@ SCHEDULE_TYPE = numba.from_dtype(SCHEDULE)
 
 # (program, schedule, first block, end block, values, results, tape, gradient)
 ENTRY = types.int64(PROGRAM_TYPE, SCHEDULE_TYPE, types.int64, types.int64, *[DOUBLES] * 4)
-# (work, frame, row, program)
+# (work, frame, row, program); the time loop also passes a count of steps
 KERNEL = types.int64(DOUBLES, DOUBLES, DOUBLES, PROGRAM_TYPE)
 
 HELPER: dict[str, Any] = {
@@ -93,6 +102,21 @@ HELPER: dict[str, Any] = {
     "no_cpython_wrapper": True,
     "no_cfunc_wrapper": True,
 }
+
+
+@register_jitable
+def tape_sizes(program: Any, schedule: Any) -> tuple[int, int]:
+    """The room to give the tape of all blocks, and the room that one block's is likely to need."""
+    numbers = schedule["blocks"] * (program["work_size"] + program["largest_frame"] + 3)
+    for kind in range(_KIND_COUNT):
+        frame = program["frame_sizes"][kind]
+        numbers += schedule["calls"][kind] * (frame + 1) * (frame > 0 or kind <= OBSERVE)
+    size, start = numbers * program["lanes"], 1 + CACHE_LINE + schedule["blocks"]
+    # Where steps are that cheap, a tape of a few blocks costs more in memory traffic than it saves.
+    is_futile = program["takes_many_steps"] and size > 2 * _LARGEST_TAPE
+    return start + (0 if is_futile else min(size, _LARGEST_TAPE)), CACHE_LINE + size // schedule[
+        "blocks"
+    ]
 
 
 @cache

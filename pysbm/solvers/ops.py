@@ -133,7 +133,8 @@ def _forward(finds_equilibrium: bool, taped: bool) -> Any:
     def forward(values: Any, schedule: Any) -> Any:
         values, schedule = np.ascontiguousarray(values), np.ascontiguousarray(schedule)
         program, head = _open(schedule)
-        results, tape = np.empty(head.result_size), np.empty(head.tape_size if taped else 1)
+        results = np.empty(head.result_size)
+        tape = np.empty(layout.tape_sizes(program, head)[0] if taped else 1)
         tape[0] = tape.size if taped else 0
         entry = program.equilibrium if finds_equilibrium else program.forward
         space = pointer(tape, DOUBLES)

@@ -9,9 +9,10 @@ import numpy as np
 import sympy
 
 from pysbm.errors import ModelError, SolverError
-from pysbm.solvers.assembly import choose_method, weather_terms
+from pysbm.solvers.assembly import choose_method, gains_from_tangents, weather_terms
 from pysbm.solvers.compiler.native import widest_lanes
 from pysbm.solvers.failures import Failures
+from pysbm.solvers.layout import tape_sizes
 from pysbm.solvers.program import program_for
 from pysbm.solvers.request import TAKEN, WANTED, Input, Request
 from pysbm.solvers.runs import Run, Varying
@@ -21,7 +22,8 @@ from pysbm.system import System
 from pysbm.system.expressions import names_in, symbol
 from pysbm.tables.forcing import Floats
 
-_MANY_STEPS = 50_000
+# From these sizes on, the weather repays a program of its own, and a tape is unlikely to fit.
+_MANY_STEPS, _STEPS_PAST_TAPE = 50_000, 400_000
 
 
 def is_tensor(value: Any) -> bool:
@@ -67,11 +69,15 @@ class Problem:
             totals=tuple(totals),
             unknowns=tuple(unknowns),
             advances=any(run.times[-1] > run.forcing.times[0] for run in runs if len(run.times)),
+            is_ragged=_is_ragged(system, runs),
             **options,
         )
         self._pieces, lookup, count = _lay_out(varying, unknowns, periods)
-        if _gains_from_weather(self.request, runs):
+        steps = _steps_in_gradient(self.request, runs)
+        if steps >= _MANY_STEPS and 0 < weather_terms(self.request) < len(self.request.drivers):
             runs = self._with_weather(runs, lookup, count)
+        if steps >= _STEPS_PAST_TAPE and periods == len(runs) and gains_from_tangents(self.request):
+            self.request = replace(self.request, tangents=True)
         self.schedule = build_schedule(
             self.request, choose_method(self.request), runs, lookup, count
         )
@@ -138,7 +144,8 @@ def run_forward(
     request: Request, values: Floats, schedule: Integers, *, taped: bool
 ) -> tuple[Floats, Floats]:
     head = head_of(schedule)
-    results, tape = np.empty(head["result_size"]), np.empty(head["tape_size"] if taped else 1)
+    results = np.empty(head["result_size"])
+    tape = np.empty(tape_sizes(program_for(request).record, head)[0] if taped else 1)
     tape[0] = tape.size if taped else 0
     _enter(
         request,
@@ -207,14 +214,17 @@ def _kind(piece: Any) -> tuple[bool, bool]:
     return not is_tensor(piece), is_tensor(piece) and piece.ndim > 0
 
 
-def _gains_from_weather(request: Request, runs: Sequence[Run]) -> bool:
-    """Whether a gradient is large enough to repay a second program, and would read no more."""
-    system = request.system
-    if not system.step or system.thickness or request.stretch or request.unknowns:
-        return False
-    is_large = sum(len(run.forcing.times) for run in runs) >= _MANY_STEPS
-    is_plain = request.advances and request.is_differentiated and not request.keeps_going
-    return is_large and is_plain and 0 < weather_terms(request) < len(request.drivers)
+def _steps_in_gradient(request: Request, runs: Sequence[Run]) -> int:
+    """How many plain fixed steps a gradient takes, or zero if it takes others."""
+    is_plain = request.takes_many_steps and not (request.unknowns or request.keeps_going)
+    if not (is_plain and request.advances and request.is_differentiated):
+        return 0
+    return sum(len(run.forcing.times) for run in runs)
+
+
+def _is_ragged(system: System, runs: Sequence[Run]) -> bool:
+    spans = {run.times[-1] - run.forcing.times[0] if len(run.times) else 0 for run in runs}
+    return system.step is not None and bool(max(spans) - min(spans) > system.step / 2)
 
 
 def _lanes(solver: Solver, runs: int) -> int:

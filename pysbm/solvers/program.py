@@ -2,7 +2,7 @@
 
 import ctypes
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 
 import llvmlite.binding as llvm
@@ -14,7 +14,7 @@ from pysbm.solvers.assembly import assemble, choose_method, library_module
 from pysbm.solvers.compiler import native
 from pysbm.solvers.compiler.emit import emit
 from pysbm.solvers.compiler.graph import Node
-from pysbm.solvers.compiler.kernels import Kernel, offset
+from pysbm.solvers.compiler.kernels import Kernels, offset
 from pysbm.solvers.layout import OBSERVE, RATES
 from pysbm.solvers.lowering import Equations
 from pysbm.solvers.request import INPUT_SCALE_NAME, Request
@@ -38,10 +38,11 @@ class Program:
 
     def __init__(self, request: Request) -> None:
         self.request, equations = request, Equations(request)
-        kernels = assemble(equations)
+        sets = assemble(equations)
+        kernels = sets[0]
         self.record = np.zeros((), dtype=layout.PROGRAM)
         self.address = self.record.ctypes.data
-        self._load(kernels, equations, needs_reverse=request.is_differentiated)
+        self._load(sets, equations)
 
         values, outputs = list(equations.values.values()), list(kernels[OBSERVE].results)
         self.log = np.zeros((layout.LOG_LENGTH, layout.LOG_HEADER + _size(values)))
@@ -66,6 +67,7 @@ class Program:
             "output_count": _size(outputs),
             "roles": self._roles.ctypes.data,
             "keeps_going": request.keeps_going or request.weather == "reporting",
+            "takes_many_steps": request.takes_many_steps,
             "is_linear": bool(request.unknowns) and equations.is_linear,
         }.items():
             self.record[name] = value
@@ -74,22 +76,28 @@ class Program:
                 self.record, library.Places(equations, kernels)
             )
 
-    def _load(self, kernels: dict[int, Kernel], equations: Equations, needs_reverse: bool) -> None:
-        routines, record = {}, self.record
-        for kind, kernel in kernels.items():
-            forward, reverse, record["frame_sizes"][kind] = kernel.routines()
-            routines[f"forward{kind}"] = forward
-            # Library steppers build their Jacobians from the reverse of the rates.
-            if needs_reverse or kind == RATES:
-                routines[f"reverse{kind}"] = reverse
+    def _load(self, sets: Sequence[Kernels], equations: Equations) -> None:
+        """Only the last set of kernels writes a tape."""
+        routines, record, last = {}, self.record, len(sets) - 1
+        for number, kernels in enumerate(sets):
+            for kind, kernel in kernels.items():
+                routines[f"forward{number}_{kind}"], reverse, frame_size = kernel.routines()
+                record["largest_frame"] = max(
+                    record["largest_frame"],
+                    frame_size * (layout.MOST_STEPS if kernel.row_size else 1),
+                )
+                record["frame_sizes"][kind] = frame_size
+                # Library steppers build their Jacobians from the reverse of the rates.
+                if (self.request.is_differentiated and number == last) or kind == RATES:
+                    routines[f"reverse{kind}"] = reverse
         work_size = equations.memory.size
         text, scratch_size = emit(routines, self.request.lanes, work_size)
         addresses = native.load(text, routines)
-        for kind in kernels:
-            record["kernels"][kind] = addresses[f"forward{kind}"]
+        for kind in sets[0]:
+            record["kernels"][kind] = addresses[f"forward0_{kind}"]
+            record["taping_kernels"][kind] = addresses[f"forward{last}_{kind}"]
             record["reverse_kernels"][kind] = addresses.get(f"reverse{kind}", 0)
         record["work_size"], record["memory_size"] = work_size, 2 * work_size + scratch_size
-        record["largest_frame"] = record["frame_sizes"].max()
 
     @cache  # noqa: B019 - programs are never freed
     def entry(self, name: str) -> Callable[..., int]:

@@ -48,6 +48,8 @@ class Request:
     state. One that ``keeps_going`` leaves the failure of a run to be read from its results.
     With a ``stretch``, each row holds that many fixed steps, and so does each result. The
     ``terms`` of the ``weather`` may be its results, or be in its rows: see ``solvers.weather``.
+    With ``tangents``, gradients are carried forward: see ``solvers.tangents``.
+    Fixed steps are ragged if some runs take fewer than others, and so must wait.
     """
 
     system: System
@@ -65,6 +67,8 @@ class Request:
     stretch: int = 0
     weather: Literal["", "reporting", "reading"] = ""
     terms: int = 0
+    tangents: bool = False
+    is_ragged: bool = True
 
     @cached_property
     def step(self) -> float | None:
@@ -94,6 +98,11 @@ class Request:
     @property
     def is_differentiated(self) -> bool:
         return any(value.differentiated for value in self.values.values())
+
+    @property
+    def takes_many_steps(self) -> bool:
+        """Whether one call takes all the fixed steps up to the next thing that happens."""
+        return self.system.step is not None and not (self.stretch or self.system.thickness)
 
     @cached_property
     def columns(self) -> Mapping[str, Input]:

@@ -22,13 +22,9 @@ from pysbm.tables.forcing import Floats, Forcing
 type Integers = NDArray[np.int64]
 type Flags = NDArray[np.bool_]
 
-# Beyond this many doubles, the allocator maps fresh pages at every call, and it is quicker to
-# solve a block again.
-_LARGEST_TAPE = 4_000_000
-_CACHE_LINE = 8
 _NOTHING = np.empty(0)
-# About how many copies of the state one call puts on the tape, where that is not a dozen.
-_FRAMES = {"map": 3, "backward_euler": 1, "settling": 1}
+_REPEATED = {"exponential": (REFINE,), "rosenbrock": (STEP,), "switching": (REFINE, STEP)}
+_REPEATS_PER_NODE, _REPEATS_PER_RUN = 8, 150
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +51,7 @@ class _Block:
     size: int
     nodes: Integers
     kinds: Integers
+    counts: Integers
     periods: Integers
     points: Integers
 
@@ -87,7 +84,9 @@ def build_schedule(
             lookup_count += table.size
             lookups.append(table.ravel())
         instructions.append(
-            np.stack([block.kinds, row_count + block.nodes * row_size, places], 1).ravel()
+            np.stack(
+                [block.kinds, row_count + block.nodes * row_size, places, block.counts], 1
+            ).ravel()
         )
         row_count += block.size * row_size
 
@@ -104,13 +103,11 @@ def build_schedule(
     head["key"], head["value_count"], head["rows"] = request.key, value_count, position
     head["runs"], head["blocks"], head["points"] = len(runs), len(blocks), first_points[-1]
     head["result_size"] = request.result_size * first_points[-1]
-    tape_size = _tape_size(request, method, blocks, lookup.shape[1])
-    head["block_tape_size"] = tape_size // len(blocks)
-    head["tape_size"] = 1 + _CACHE_LINE + len(blocks) + min(tape_size, _LARGEST_TAPE)
+    head["calls"] = _calls(method, blocks)
 
     # A vector that straddles two cache lines takes twice as long to read.
-    memory = np.empty(position + row_count + _CACHE_LINE, dtype=np.int64)
-    skipped = -(memory.ctypes.data // 8 + position) % _CACHE_LINE
+    memory = np.empty(position + row_count + layout.CACHE_LINE, dtype=np.int64)
+    skipped = -(memory.ctypes.data // 8 + position) % layout.CACHE_LINE
     schedule = memory[skipped : skipped + position + row_count]
     pieces = [head.view(np.int64), *(part for parts in sections.values() for part in parts)]
     np.concatenate(pieces, out=schedule[:position])
@@ -223,13 +220,20 @@ def _block(request: Request, method: str, *timelines: _Timeline) -> _Block:
             due[:, PLAN] = renewed | due[:, JUMP] if method in LIBRARY_METHODS else True
             due[:, REFINE] = method == "switching"
     due[-1, JUMP:] = False
+    if request.takes_many_steps:
+        due[:, STEP] &= due[:, :STEP].any(axis=1) | (node % layout.MOST_STEPS == 0)
     nodes, kinds = np.nonzero(due)
-    return _Block(len(node), nodes, kinds, periods[due[:, PARAMETERS]], points[due[:, OBSERVE]])
+    counts = np.ones_like(nodes)
+    counts[kinds == STEP] = np.diff(nodes[kinds == STEP], append=node[-1])
+    tables = periods[due[:, PARAMETERS]], points[due[:, OBSERVE]]
+    return _Block(len(node), nodes, kinds, counts, *tables)
 
 
-def _tape_size(request: Request, method: str, blocks: Sequence[_Block], value_count: int) -> int:
-    """A guess. A block that does not fit is solved again."""
-    layers, pools = len(request.system.thickness), request.system.pools.values()
-    states = request.result_size + sum(request.stretch or layers * p.layered or 1 for p in pools)
-    frame = (states + 2) * (1 if request.stretch else _FRAMES.get(method, 12)) + value_count
-    return sum(len(block.nodes) + 60 for block in blocks) * frame * request.lanes
+def _calls(method: str, blocks: Sequence[_Block]) -> Integers:
+    """How often each kernel may write to the tape. A block that does not fit is solved again."""
+    kinds = np.concatenate([block.kinds for block in blocks])
+    counts = np.concatenate([block.counts for block in blocks])
+    calls = np.bincount(kinds, counts, len(layout.KINDS)).astype(np.int64)
+    for kind in _REPEATED.get(method, ()):
+        calls[kind] = _REPEATS_PER_NODE * calls[kind] + _REPEATS_PER_RUN * len(blocks)
+    return calls

@@ -33,6 +33,7 @@ from pysbm.solvers.layout import (
     keep_until_here,
     log_failure,
     pointer,
+    tape_sizes,
 )
 
 _GAVE_UP, _NOT_TAPED = -1, -2
@@ -44,6 +45,13 @@ def _sections(schedule: Any) -> Any:
     base = pointer(schedule, INTEGERS)
     rows = pointer(after(base, schedule.rows), DOUBLES)
     return after(base, schedule.instructions), after(base, schedule.lookups), rows
+
+
+@numba.njit(inline="always")
+def _instruction(instructions: Any, number: int, rows: Any, lookups: Any) -> Any:
+    """The kind of kernel, its row, its lookup and how many steps it takes."""
+    entry = after(instructions, 4 * number)
+    return entry[0], after(rows, entry[1]), after(lookups, entry[2]), entry[3]
 
 
 @numba.njit(**HELPER)
@@ -69,6 +77,7 @@ def _advance(
     for i in range(work_size):
         work[i] = 0.0
     taping = position <= limit
+    kernels = program.taping_kernels if taping and program.takes_many_steps else program.kernels
     if taping:
         tape[position] = _BOTTOM
         position += lanes
@@ -76,16 +85,15 @@ def _advance(
     current, parameters, row = starts[block], lookups, rows
     repeats, flags = 0, 0
     while current < starts[block + 1] and not flags & FAILED:
-        kind, row = instructions[3 * current], after(rows, instructions[3 * current + 1])
-        lookup = after(lookups, instructions[3 * current + 2])
+        kind, row, lookup, count = _instruction(instructions, current, rows, lookups)
         if kind == PARAMETERS:
             parameters = lookup
             for i in range(program.parameter_count * lanes):
                 work[program.parameter_place * lanes + i] = values[lookup[i]]
         frame = after(tape, position) if taping else spare_frame
-        flags = call(program.kernels[kind], work, frame, row, program)
+        flags = call(kernels[kind], work, frame, row, program, count)
         if taping and flags & KEEP:
-            position += (program.frame_sizes[kind] + 1) * lanes
+            position += (program.frame_sizes[kind] * count + 1) * lanes
             tape[position - lanes] = current
             taping = position <= limit
         if kind == OBSERVE:
@@ -140,9 +148,8 @@ def _retreat(
     flags = 0
     while tape[position - lanes] != _BOTTOM and not flags & FAILED:
         current = int(tape[position - lanes])
-        kind, row = instructions[3 * current], after(rows, instructions[3 * current + 1])
-        lookup = after(lookups, instructions[3 * current + 2])
-        position -= (program.frame_sizes[kind] + 1) * lanes
+        kind, row, lookup, count = _instruction(instructions, current, rows, lookups)
+        position -= (program.frame_sizes[kind] * count + 1) * lanes
         if kind == OBSERVE:
             for lane in range(lanes):
                 for k in range(program.output_count if lookup[lane] >= 0 else 0):
@@ -151,7 +158,9 @@ def _retreat(
         elif kind == PARAMETERS:
             for i in range(program.parameter_count * lanes):
                 work[first_parameter + i] = values[lookup[i]]
-        flags = call(program.reverse_kernels[kind], work, after(tape, position), row, program)
+        flags = call(
+            program.reverse_kernels[kind], work, after(tape, position), row, program, count
+        )
         if kind == PARAMETERS:
             for i in range(program.parameter_count * lanes):
                 gradient[lookup[i]] += shadow[first_parameter + i]
@@ -185,9 +194,7 @@ def forward(
                 results[i] = np.inf
             tape[0], failed = _GAVE_UP, 1
             break
-        # A tape that holds few of the blocks costs more in memory traffic than it saves.
-        is_too_short = (reached - position) * (end - block) > 2 * (capacity - position)
-        position = capacity if reached == _NOT_TAPED or is_too_short else reached
+        position = capacity if reached == _NOT_TAPED else reached
     keep_until_here(memory)
     return failed
 
@@ -214,7 +221,7 @@ def backward(
             if own_tape is memory:
                 results, own_tape = (
                     np.empty(schedule.result_size),
-                    np.empty(schedule.block_tape_size),
+                    np.empty(tape_sizes(program, schedule)[1]),
                 )
             source, scrap = aligned(pointer(own_tape, DOUBLES)), pointer(results, DOUBLES)
             capacity = own_tape.size - 8

@@ -4,16 +4,13 @@ A sampler would work it out again in every gradient. Instead one solve reports t
 step, and they take the place of the drivers in the rows of the other.
 """
 
-from collections.abc import Mapping
 from dataclasses import replace
 
 from pysbm.solvers.compiler import graph
 from pysbm.solvers.compiler.graph import Node, Pace
-from pysbm.solvers.compiler.kernels import Kernel
+from pysbm.solvers.compiler.kernels import Kernel, Kernels
 from pysbm.solvers.layout import OBSERVE, STEP
 from pysbm.solvers.lowering import Equations
-
-type Kernels = Mapping[int, Kernel]
 
 
 def terms_of(equations: Equations, kernels: Kernels) -> list[Node]:

@@ -66,6 +66,13 @@ def test_functions_are_accurate_to_rounding(ours, theirs, points, by_site):
     )
 
 
+def test_a_decay_too_slow_to_show_never_turns_into_growth():
+    points = -np.r_[0, np.geomspace(1e-20, 1e-13, 200)]
+    sites = {"site": 1000 + np.arange(len(points)), "x": points}
+    found = calculator(sympy.exp).simulate([0], sites=sites)["y"].to_numpy()[:, 0]
+    assert found[0] == 1 and (np.diff(found) <= 0).all()
+
+
 def test_every_function_has_the_right_slope_and_unused_branches_do_no_harm():
     def everything(x):
         smooth = (

@@ -131,3 +131,61 @@ def test_terms_worked_out_a_step_early_follow_each_change_of_parameters():
     rates = np.exp(np.repeat([0.3, -0.8], [4, 5]) * warmth)
     assert total == pytest.approx(rates.sum(), rel=1e-13)
     np.testing.assert_allclose(gradient, np.add.reduceat(rates * warmth, [0, 4]), rtol=1e-12)
+
+
+def leaky_chain(rate_of=lambda pool: pool):
+    model = pysbm.SoilModel("chain", step=1)
+    fast, slow = model.pool("fast", initial=1), model.pool("slow", initial=0)
+    pace = sympy.exp(-model.parameter("k") * sympy.exp(model.driver("warmth")))
+    model.flux(None, fast, model.parameter("supply"))
+    model.flux(fast, slow, (1 - pace) * fast)
+    model.flux(slow, None, 0.01 * rate_of(slow))
+    return model
+
+
+def chain_with_gradient(model, lengths):
+    rng = np.random.default_rng(3)
+    runs = [
+        Run("", Forcing(np.arange(n), n, {"warmth": rng.normal(size=int(n))}), np.array([2, n]))
+        for n in lengths
+    ]
+    x = pt.dvector()
+    values = {"k": x[0], "initial_fast": x[1], "supply": Varying(x[2:], np.arange(len(runs)))}
+    wanted = {"instants": {"slow": symbol("slow") ** 2}, "totals": {"R": symbol("respiration")}}
+    found = model.simulator().run(runs, values, **wanted, start=Start())
+    joined = pt.concatenate([found.instants["slow"], found.totals["R"]])
+    at = np.r_[0.2, 1.5, rng.uniform(0.5, 1, len(runs))]
+    outputs = [joined, pytensor.grad((joined**2).sum(), x)]
+    return pytensor.function([x], outputs, mode="FAST_COMPILE"), at
+
+
+@pytest.mark.parametrize("lengths", [[70.0] * 9, [3.0, 70.0, 33.0, 64.0, 5.0]], ids=["even", "not"])
+def test_tangents_give_the_gradient_of_the_reverse_pass(lengths, monkeypatch):
+    evaluate, at = chain_with_gradient(leaky_chain(), lengths)
+    steps = 1e-6 * np.eye(len(at))
+    changes = [(evaluate(at + s)[0] ** 2 - evaluate(at - s)[0] ** 2).sum() / 2e-6 for s in steps]
+    np.testing.assert_allclose(evaluate(at)[1], changes, rtol=1e-6)
+
+    monkeypatch.setattr(problem, "_STEPS_PAST_TAPE", 0)
+    carrying, _ = chain_with_gradient(leaky_chain(), lengths)
+    assert all(n.op.request.tangents for n in carrying.maker.fgraph.apply_nodes if solves(n))
+    for found, expected in zip(carrying(at), evaluate(at), strict=True):
+        np.testing.assert_allclose(found, expected, rtol=1e-12)
+
+
+def solves(node):
+    return hasattr(node.op, "request")
+
+
+def test_a_root_of_an_empty_pool_is_left_to_the_reverse_pass(monkeypatch):
+    monkeypatch.setattr(problem, "_STEPS_PAST_TAPE", 0)
+    evaluate, at = chain_with_gradient(leaky_chain(sympy.sqrt), [9.0] * 4)
+    assert np.isfinite(evaluate(at)[1]).all()
+
+
+def test_blocks_that_find_no_room_on_the_tape_are_solved_again(monkeypatch):
+    evaluate, at = chain_with_gradient(leaky_chain(), [70.0] * 20)
+    expected = evaluate(at)[1]
+    for room in (12, 6000):
+        monkeypatch.setattr(problem, "tape_sizes", lambda *_, room=room: (room, 0))
+        np.testing.assert_array_equal(evaluate(at)[1], expected)

@@ -1,6 +1,6 @@
 """Forward and reverse differentiation of expression graphs."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from pysbm.solvers.compiler import graph
 from pysbm.solvers.compiler.elementary import tail
@@ -72,7 +72,12 @@ def slopes(outputs: Sequence[Node], inputs: Iterable[Node]) -> list[Slopes]:
 
     A distance of None only marks a dependence on the input's whole column.
     """
-    found: dict[Node, Slopes] = {node: {(node, 0): ONE} for node in inputs}
+    return push_forward(outputs, {node: {(node, 0): ONE} for node in inputs})
+
+
+def push_forward(outputs: Sequence[Node], known: Mapping[Node, Slopes]) -> list[Slopes]:
+    """The slopes of the outputs, from those of some nodes behind them."""
+    found = dict(known)
     for node in graph.walk(outputs, found.__contains__):
         if node in found:
             continue

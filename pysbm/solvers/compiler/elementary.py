@@ -19,10 +19,10 @@ _EXP_SERIES = (
     *(0.0013888888917213717, 0.00019841269863053618, 2.4801521295954376e-05),
     *(2.7557268459997064e-06, 2.7620088445409746e-07, 2.510038549551032e-08),
 )
-# exp(x) for |x| < log(2) / 32.
+# 2 ** x for x from 0 to 1/16, exact at both ends.
 _SHORT_EXP_SERIES = (
-    *(1.0, 1.0000000000000007, 0.5000000000000001, 0.16666666664209706, 0.041666666663595475),
-    *(0.008333472974951229, 0.0013889063440655327),
+    *(1.0, 0.6931471805599398, 0.24022650696121392, 0.05550410842502943),
+    *(0.009618140946655508, 0.001333068409056956, 0.00015741087557095789),
 )
 # 2 atanh(x) / x for |x| <= 1/3, and atan(x) / x for |x| <= tan(pi / 8), both in x squared.
 _ATANH_SERIES = (
@@ -60,26 +60,22 @@ def two_to(whole_number: Node) -> Node:
 
 
 def _exp(x: Node) -> Node:
-    x = _within_range(x)
+    # At these limits the exponent's bits are those of zero and of infinity.
+    lowest, highest = -1023 * math.log(2), 1024 * math.log(2)
+    x = where(x < lowest, lowest, x)
+    x = where(x > highest, highest, x)
     biased = x * (1 / math.log(2)) + BIAS  # the sum rounds to a whole number
     rest = x - (biased - BIAS) * math.log(2)
     return polynomial(rest, (1.0, *_EXP_SERIES)) * apply("into_exponent", biased)
 
 
 def exp_by_table(x: Node) -> Node:
-    """With the sixteenth roots of two at hand in one instruction, half the series suffices."""
-    x, bias = _within_range(x), 2.0**52 + 16 * 1023
-    biased = x * (16 / math.log(2)) + bias
-    rest = x - (biased - bias) * (math.log(2) / 16)
+    """With AVX-512, the sixteenth roots of two are at hand, and half the series suffices."""
+    weight, factor = graph.split(x, graph.Pace.PARAMETERS)
+    doublings = weight * (1 / math.log(2)) * factor
+    rest = apply("past_sixteenth", doublings)
     series = reduce(lambda value, term: value * rest + term, _SHORT_EXP_SERIES[::-1], graph.ZERO)
-    return series * apply("two_to_sixteenths", biased)
-
-
-def _within_range(x: Node) -> Node:
-    """At these limits the exponent's bits are those of zero and of infinity."""
-    lowest, highest = -1023 * math.log(2), 1024 * math.log(2)
-    x = where(x < lowest, lowest, x)
-    return where(x > highest, highest, x)
+    return apply("doubled", series * apply("two_to_sixteenths", doublings), doublings)
 
 
 def _log(x: Node) -> Node:

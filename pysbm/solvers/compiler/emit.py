@@ -1,14 +1,15 @@
 """Expression graphs as LLVM text.
 
-Every routine is ``i64 (ptr work, ptr frame, ptr row, ptr program)``. Each number in memory is
-``lanes`` doubles side by side, one for each of the runs that are solved together. Layered nodes
-become loops, so the size of the code does not depend on the number of layers. Where there is only
-one run, neighbouring layers share each instruction instead.
+Every routine is ``i64 (ptr work, ptr frame, ptr row, ptr program, i64 count)``. Each number in
+memory is ``lanes`` doubles side by side, one for each of the runs that are solved together. Layered
+nodes become loops, so the size of the code does not depend on the number of layers. Where there is
+only one run, neighbouring layers share each instruction instead.
 """
 
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field
+from itertools import batched, zip_longest
 
 from pysbm.solvers.compiler import graph
 from pysbm.solvers.compiler.elementary import EXPANSIONS, exp_by_table, written_out
@@ -16,10 +17,12 @@ from pysbm.solvers.compiler.graph import Node
 from pysbm.solvers.compiler.instructions import Instructions
 from pysbm.solvers.compiler.native import widest_lanes
 
+type _Body = Callable[[list[str]], list[str]]
+
 _ARITHMETIC = {"add": "fadd", "sub": "fsub", "mul": "fmul"}
 _COMPARISONS = {"less": "olt", "at_most": "ole"}
 _INTRINSICS = {"abs": "fabs", **{n: n for n in ("sqrt", "floor", "sin", "cos")}}
-_AVX512_LANES = 8
+_AVX512_LANES, _CHAINS = 8, 5
 _READ_AHEAD = {"frame": 64, "row": 128}
 
 
@@ -27,12 +30,14 @@ _READ_AHEAD = {"frame": 64, "row": 128}
 class Routine:
     """Values to store, all computed before any is stored, and the bits of the returned flags.
 
-    A bit is set if its condition holds in any lane. ``direction`` is that of time.
+    A bit is set if its condition holds in any lane. ``direction`` is that of time. With
+    ``strides``, it takes ``count`` steps in one call, and those buffers move on so far with each.
     """
 
     stores: list[tuple[Node, Node]]
     flags: dict[int, Node] = field(default_factory=dict)
     direction: int = 1
+    strides: Mapping[str, int] = field(default_factory=dict)
 
 
 def emit(routines: Mapping[str, Routine], lanes: int, work_size: int) -> tuple[str, int]:
@@ -53,32 +58,85 @@ class _Writer(Instructions):
         self.values: MutableMapping[Node, str] = {}
         self.scalars: Mapping[Node, str] = {}  # outside a loop that takes several layers at once
         self.arrays: dict[object, int] = {}
+        self.buffers = {buffer: f"%{buffer}" for buffer in ("work", "frame", "row")}
         self.tables: dict[Node, str] = {}
 
         stores = [(place, graph.spread(value, place.layers)) for place, value in routine.stores]
         nodes = graph.walk([*(value for _, value in stores), *routine.flags.values()])
-        if lanes > 1 and not any(node.layers for node in nodes):
-            self._prefetch([*nodes, *(place for place, _ in stores)], routine.direction)
-        self._write_passes(nodes, [store for store in stores if store[0].layers])
-        for place, value in stores:
-            if not place.layers:
-                self._store(self.values[value], self._address(place))
-        self.lines += [f"ret i64 {self._flags(routine.flags)}", "}"]
+        if routine.strides:
+            flags = self._write_steps(routine, nodes)
+        else:
+            if any(node.layers for node in nodes):
+                self._write_passes(nodes, [store for store in stores if store[0].layers])
+            else:
+                self._prefetch(routine, nodes)
+            self._write_numbers(nodes, [store for store in stores if not store[0].layers])
+            flags = self._flags(routine.flags)
+        self.lines += [f"ret i64 {flags}", "}"]
         for node, label in self.tables.items():
             entries = ", ".join(f"{self.real} {self._constant(value)}" for value in node.data)
             self.lines.append(
                 f"{label} = private constant [{node.layers} x {self.real}] [{entries}]"
             )
 
-    def _prefetch(self, nodes: Sequence[Node], direction: int) -> None:
-        """With many sites, the tape and the rows stream from memory: ask for later calls' now."""
-        for buffer, distance in _READ_AHEAD.items():
-            used = [node.data[1] for node in nodes if node.op == "load" and node.data[0] == buffer]
-            for offset in range(0, max(used, default=-2) + 2, max(1, 8 // self.lanes)):
-                address = self._pointer(buffer, offset + direction * distance, layered=False)
+    def _prefetch(self, routine: Routine, nodes: Sequence[Node]) -> None:
+        """With many sites, the tape and the rows stream from memory: ask for later steps' now."""
+        places = [*(n for n in nodes if n.op == "load"), *(place for place, _ in routine.stores)]
+        for buffer, distance in _READ_AHEAD.items() if self.lanes > 1 else ():
+            used = [offset for name, offset in (place.data for place in places) if name == buffer]
+            size = routine.strides.get(buffer, max(used, default=-2) + 2) if used else 0
+            for offset in range(0, size, max(1, 8 // self.lanes)):
+                address = self._pointer(buffer, offset + routine.direction * distance, False)
                 self.lines.append(
                     f"call void @llvm.prefetch.p0(ptr {address}, i32 0, i32 3, i32 1)"
                 )
+
+    def _write_steps(self, routine: Routine, nodes: Sequence[Node]) -> str:
+        """Between steps, the memory stays in registers: a store costs as much as two products."""
+        moving = [store for store in routine.stores if store[0].data[0] in routine.strides]
+        held = dict(store for store in routine.stores if store not in moving)
+        flags = []
+
+        def body(entering: list[str]) -> list[str]:
+            for buffer, stride in routine.strides.items():
+                offset = self._do(f"mul i64 {self.layer}, {stride}")
+                self.buffers[buffer] = self._pointer(buffer, offset, layered=False)
+            self._prefetch(routine, nodes)
+            now = {place.data: value for place, value in zip(held, entering, strict=True)}
+            self.values.update({n: now[n.data] for n in nodes if n.op == "load" and n.data in now})
+            self._write_numbers(nodes, moving)
+            flags.append(self._flags(routine.flags))
+            return [self._value(value) for value in held.values()]
+
+        starts = [self._load(self._address(place)) for place in held]
+        span = ("0", "%count") if routine.direction > 0 else (self._do("add i64 %count, -1"), "-1")
+        for place, value in zip(
+            held, self._loop(*span, routine.direction, starts, body), strict=True
+        ):
+            self._store(value, self._address(place))
+        return flags[0]
+
+    def _write_numbers(self, nodes: Sequence[Node], stores: Sequence[tuple[Node, Node]]) -> None:
+        """Store each value as soon as it is known, which frees its register."""
+        loads = [node for node in nodes if node.op == "load" and not node.layers]
+        self._take_turns([node for node in nodes if node.op == "exp" and not node.layers])
+        for place, value in stores:
+            overwritten = (node for node in loads if node.data == place.data)
+            for node in graph.walk([value, *overwritten], self.values.__contains__):
+                self._value(node)
+            self._store(self.values[value], self._address(place))
+
+    def _take_turns(self, exponentials: Sequence[Node]) -> None:
+        """Each is one long chain, and a processor looks too little ahead to overlap many."""
+        for group in batched(exponentials, _CHAINS):
+            chains = (graph.walk([self._expanded(n)], self.values.__contains__) for n in group)
+            for turn in reversed(list(zip_longest(*map(reversed, chains)))):
+                for node in filter(None, turn):
+                    self._value(node)
+
+    def _expanded(self, node: Node) -> Node:
+        has_table = node.op == "exp" and self.width == _AVX512_LANES == widest_lanes()
+        return (exp_by_table if has_table else EXPANSIONS[node.op])(*node.args)
 
     def _write_passes(self, nodes: Sequence[Node], stores: Sequence[tuple[Node, Node]]) -> None:
         passes: dict[Node, int] = {}
@@ -138,7 +196,7 @@ class _Writer(Instructions):
         layers = involved[0].layers
         stride = widest_lanes() if self.lanes == 1 and layers > 2 else 1
         self._set_width(stride * self.lanes)
-        sums = self._loop(layers, stride, len(totals), body)
+        sums = self._over_layers(layers, stride, len(totals), body)
         if stride > 1:
             start = "double -0.0"
             sums = [
@@ -175,27 +233,29 @@ class _Writer(Instructions):
                 self._store(self.values[recurrence.results[pick.data]], self._element(pick))
             return [self.values[result] for result in recurrence.results[: len(carried)]]
 
-        self._loop(node.layers, recurrence.direction, len(recurrence.carried), body)
+        self._over_layers(node.layers, recurrence.direction, len(recurrence.carried), body)
+
+    def _over_layers(self, layers: int, stride: int, carried: int, body: _Body) -> list[str]:
+        first, end = (0, layers + -layers % stride) if stride > 0 else (layers - 1, -1)
+        return self._loop(first, end, stride, [self._constant(0.0)] * carried, body)
 
     def _loop(
-        self, layers: int, stride: int, carried: int, body: Callable[[list[str]], list[str]]
+        self, first: int | str, end: int | str, stride: int, starts: Sequence[str], body: _Body
     ) -> list[str]:
         outside, before = self.values, self.block
         self.values = dict(outside)
-        label, self.layer, *entering = (self._fresh() for _ in range(carried + 2))
+        label, self.layer, *entering = (self._fresh() for _ in range(len(starts) + 2))
         self.lines.append(f"br label {label}")
         self._open(label)
         header = len(self.lines)
         leaving = body(entering)
-        first, end = (0, layers + -layers % stride) if stride > 0 else (layers - 1, -1)
         following = self._do(f"add i64 {self.layer}, {stride}")
         done = self._do(f"icmp eq i64 {following}, {end}")
-        zero = self._constant(0.0)
         self.lines[header:header] = [
             f"{self.layer} = phi i64 [{first}, %{before}], [{following}, %{self.block}]",
             *(
-                f"{name} = phi {self.real} [{zero}, %{before}], [{value}, %{self.block}]"
-                for name, value in zip(entering, leaving, strict=True)
+                f"{name} = phi {self.real} [{start}, %{before}], [{value}, %{self.block}]"
+                for name, start, value in zip(entering, starts, leaving, strict=True)
             ),
         ]
         after = self._fresh()
@@ -226,10 +286,8 @@ class _Writer(Instructions):
             return self._load(self._element(node))
         if op == "shift":
             return self._load(self._element(node.args[0], node.data))
-        if op == "exp" and self.width == _AVX512_LANES == widest_lanes():
-            return self._value(exp_by_table(*node.args))
         if op in EXPANSIONS:
-            return self._value(EXPANSIONS[op](*node.args))
+            return self._value(self._expanded(node))
         if op == "shortcut":
             return self._branch(*node.args)
         if op == "polynomial":
@@ -252,6 +310,8 @@ class _Writer(Instructions):
             return self._do(f"fdiv {real} {self._constant(1.0)}, {args[0]}")
         if op in ("frozen", "spread"):
             return args[0]
+        if op in ("past_sixteenth", "two_to_sixteenths", "doubled"):
+            return self._with_avx512(op, *args)
         bits = self._on_bits(op, self._do(f"bitcast {real} {args[0]} to {self.whole}"))
         return self._do(f"bitcast {self.whole} {bits} to {real}")
 
@@ -279,7 +339,7 @@ class _Writer(Instructions):
         result = "0"
         for bit, condition in flags.items():
             lanes = self._do(
-                f"bitcast {self.mask} {self._mask(self.values[condition])} to i{self.lanes}"
+                f"bitcast {self.mask} {self._mask(self._value(condition))} to i{self.lanes}"
             )
             anywhere = self._do(f"icmp ne i{self.lanes} {lanes}, 0")
             result = self._do(
@@ -300,6 +360,6 @@ class _Writer(Instructions):
             self.scratch_size += node.layers + 2
         return self._pointer("work", self.arrays[node] + distance, layered=True)
 
-    def _pointer(self, buffer: str, offset: int, layered: bool) -> str:
+    def _pointer(self, buffer: str, offset: int | str, layered: bool) -> str:
         index = self._do(f"add i64 {self.layer}, {offset}") if layered else offset
-        return self._do(f"getelementptr {self.number}, ptr %{buffer}, i64 {index}")
+        return self._do(f"getelementptr {self.number}, ptr {self.buffers[buffer]}, i64 {index}")

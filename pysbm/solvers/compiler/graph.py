@@ -214,7 +214,7 @@ def add_up(values: Iterable[Value], lifted: Pace = Pace.DRIVERS) -> Node:
     """The sum, with like terms gathered so that few products are left inside loops."""
     weights: dict[Node, Node] = {}
     for value in sorted(map(as_node, values), key=lambda node: node.pace):
-        weight, factor = _split(value, lifted)
+        weight, factor = split(value, lifted)
         weights[factor] = weights.get(factor, ZERO) + weight
     sums: dict[Node, Node] = {}
     for factor, weight in weights.items():
@@ -222,15 +222,15 @@ def add_up(values: Iterable[Value], lifted: Pace = Pace.DRIVERS) -> Node:
     return sum((weight * factor for weight, factor in sums.items()), ZERO)
 
 
-def _split(term: Node, lifted: Pace) -> tuple[Node, Node]:
+def split(term: Node, lifted: Pace) -> tuple[Node, Node]:
     """A term as a weight that can be lifted, and what it multiplies."""
     if term.op == "neg":
-        weight, factor = _split(term.args[0], lifted)
+        weight, factor = split(term.args[0], lifted)
         return -weight, factor
     if term.op == "mul":
         slow, fast = sorted(term.args, key=lambda node: node.pace)
         if slow.pace <= lifted < fast.pace:
-            weight, factor = _split(fast, lifted)
+            weight, factor = split(fast, lifted)
             return slow * weight, factor
     return ONE, term
 

@@ -16,8 +16,10 @@ class Instructions:
         self._set_width(width)
         self.declarations = {"declare void @llvm.prefetch.p0(ptr, i32, i32, i32)"}
         self.lines = [
-            f"define i64 @{name}(ptr noalias %work, ptr %frame, ptr %row, ptr %program)",
-            "nounwind {",
+            f"define i64 @{name}",
+            "(ptr noalias %work, ptr %frame, ptr %row, ptr %program, i64 %count)",
+            # Or registers that spill to the stack would straddle its cache lines.
+            "nounwind alignstack(64) {",
             "entry:",
         ]
         self.block, self.inside, self.count = "entry", "", 0
@@ -38,13 +40,6 @@ class Instructions:
 
         if op == "into_exponent":
             return with_number("shl", 52)
-        if op == "two_to_sixteenths":
-            # The shifted bits bring the exponent, and the table the rest of the mantissa.
-            rests = [f"i64 {_bits(2 ** (j / 16)) - _bits(1.0) - (j << 48)}" for j in range(16)]
-            low, high = (f"{self.whole} <{', '.join(half)}>" for half in (rests[:8], rests[8:]))
-            arguments = low, f"{self.whole} {bits}", high
-            rest = self._call("x86.avx512.vpermi2var.q.512", self.whole, *arguments)
-            return self._do(f"add {self.whole} {rest}, {with_number('shl', 48)}")
         if op == "out_of_exponent":
             bits = with_number("lshr", 52)
             return with_number("or", _bits(2.0**52))
@@ -54,6 +49,26 @@ class Instructions:
         for shift in shifts:
             result = self._do(f"sub {self.whole} {result}, {with_number('lshr', shift)}")
         return result
+
+    def _with_avx512(self, op: str, x: str, other: str = "") -> str:
+        """Two of these round ``x`` down to sixteenths; ``doubled`` rounds ``other`` down."""
+        real, down, unmasked = self.real, 9, (f"{self.real} poison", "i8 -1", "i32 4")
+        if op == "past_sixteenth":
+            precision = f"i32 {4 << 4 | down}"
+            return self._call(
+                "x86.avx512.mask.reduce.pd.512", real, f"{real} {x}", precision, *unmasked
+            )
+        if op == "doubled":
+            return self._call(
+                "x86.avx512.mask.scalef.pd.512", real, f"{real} {x}", f"{real} {other}", *unmasked
+            )
+        # This sum leaves the number of sixteenths in the lowest bits.
+        bias = f"{real} {self._constant(1.5 * 2**48)}"
+        biased = self._call("x86.avx512.add.pd.512", real, f"{real} {x}", bias, f"i32 {down}")
+        index = f"{self.whole} {self._do(f'bitcast {real} {biased} to {self.whole}')}"
+        roots = [f"double 0x{_bits(2 ** (j / 16)):016x}" for j in range(16)]
+        low, high = (f"{real} <{', '.join(half)}>" for half in (roots[:8], roots[8:]))
+        return self._call("x86.avx512.vpermi2var.pd.512", real, low, index, high)
 
     def _mask(self, value: str) -> str:
         if value not in self.masks:

@@ -50,6 +50,8 @@ class Kernel:
         Values that are cheaper to keep on the tape than to compute again.
     again, needs_next, failed
         Ask the time loop to repeat this kernel, to call the next one, or to give up.
+    row_size
+        If given, one call takes the steps of several rows.
     """
 
     updates: Mapping[Node, Node] = field(default_factory=dict)
@@ -60,6 +62,7 @@ class Kernel:
     again: Node = ZERO
     needs_next: Node = ONE
     failed: Node = ZERO
+    row_size: int = 0
 
     @property
     def values(self) -> list[Node]:
@@ -73,9 +76,16 @@ class Kernel:
         def renewed(part: Any) -> Any:
             if isinstance(part, Mapping):
                 return {place: new[value] for place, value in part.items()}
-            return new[part] if isinstance(part, Node) else [new[value] for value in part]
+            if isinstance(part, Sequence):
+                return [new[value] for value in part]
+            return new[part] if isinstance(part, Node) else part
 
         return replace(self, **{f.name: renewed(getattr(self, f.name)) for f in fields(self)})
+
+    def untaped(self) -> Self:
+        """The same assignments, with nothing kept to undo them."""
+        made = {place: where(self.when, value, place) for place, value in self.updates.items()}
+        return replace(self, updates={}, control={**made, **self.control}, remember=())
 
     def routines(self) -> tuple[Routine, Routine, int]:
         """The forward routine, the reverse one, and the size of a frame."""
@@ -104,9 +114,11 @@ class Kernel:
         needed = graph.walk(gradient.values(), lambda node: node in known or is_kept(node))
         saved |= {node: frame.place_for(node) for node in needed if node.args and is_kept(node)}
         recalled = graph.substitute(list(gradient.values()), known | saved)
+        strides = {"frame": frame.size, "row": self.row_size} if self.row_size else {}
         reverse = Routine(
             [*zip(gradient, recalled, strict=True), *((p, saved[p]) for p in self.updates)],
             direction=-1,
+            strides=strides,
         )
         forward = Routine(
             [
@@ -121,6 +133,7 @@ class Kernel:
                 FAILED: self.failed,
                 KEEP: self.when if self.updates or self.results else ZERO,
             },
+            strides=strides,
         )
         return forward, reverse, frame.size
 
@@ -133,6 +146,9 @@ class Kernel:
             after = (ZERO if place in assigned else before) + pulled.get(place, ZERO)
             stores[before] = where(self._when, after, before)
         return stores
+
+
+type Kernels = Mapping[int, Kernel]
 
 
 def _shadow(place: Node) -> Node:
