@@ -1,6 +1,7 @@
 """First-order models of any number of pools: in parallel, in series, or with feedback."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 import sympy
@@ -14,6 +15,15 @@ from pysbm.tables.spelling import SECONDS, time_unit_name
 _MOST_POOLS = 12
 _FASTEST, _SLOWEST, _LONE = 0.05, 1e-4, 1e-3  # typical rates per day
 _ANY_SHARE = Prior("Uniform", lower=0, upper=1)
+_WETNESS: dict[str, dict[str, Any]] = {
+    "moisture": {"unit": "m3/m3", "upper": 1, "description": "volumetric water content"},
+    "saturation": {
+        "upper": 1,
+        "shared": "moisture / porosity",
+        "description": "water-filled share of the pore space",
+    },
+    "rain_over_evaporation": {"description": "rain over potential evapotranspiration"},
+}
 _DESCRIPTIONS = {
     "one_pool": "One pool that decays at a first-order rate.",
     "parallel": "Independent pools that share the input.",
@@ -115,11 +125,8 @@ def _moisture(m: SoilModel, name: str | None) -> sympy.Expr:
         return sympy.S.One
     if name not in modifiers.MOISTURE:
         raise ModelError(unknown_name("moisture factor", name, modifiers.MOISTURE))
-    factor, meaning = modifiers.MOISTURE[name]
-    upper = None if name == "century" else 1
-    return factor(
-        m.driver("moisture", lower=0, upper=upper, description=f"{meaning}, as a fraction")
-    )
+    factor, driver = modifiers.MOISTURE[name]
+    return factor(m.driver(driver, lower=0, **_WETNESS[driver]))
 
 
 one_pool = SoilModel.with_variants(partial(_define, "one_pool"), pools=1)

@@ -86,12 +86,12 @@ TEMPERATURE: dict[str, Callable[[Number], Expr]] = {
 """The temperature factors that have no parameter, as functions of °C."""
 
 MOISTURE: dict[str, tuple[Callable[[Number], Expr], str]] = {
-    "moyano": (moyano, "relative saturation"),
-    "skopp": (skopp, "relative saturation"),
-    "gompertz": (gompertz, "volumetric water content"),
-    "century": (century, "rain over potential evapotranspiration"),
-    "candy": (candy, "water-filled pore space"),
-    "daycent_fine": (daycent_fine, "water-filled pore space"),
-    "daycent_coarse": (daycent_coarse, "water-filled pore space"),
+    "moyano": (moyano, "saturation"),
+    "skopp": (skopp, "saturation"),
+    "gompertz": (gompertz, "moisture"),
+    "century": (century, "rain_over_evaporation"),
+    "candy": (candy, "saturation"),
+    "daycent_fine": (daycent_fine, "saturation"),
+    "daycent_coarse": (daycent_coarse, "saturation"),
 }
-"""Each moisture factor, with what its argument is."""
+"""Each moisture factor, with the driver that it reads."""

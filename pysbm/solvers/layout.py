@@ -12,6 +12,8 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, register_jitable
 
+from pysbm.caches import guards
+
 # The kinds of kernel. The time loop calls the first eight, in this order, at each node in time.
 PARAMETERS, START, OBSERVE, JUMP, ENTER, PLAN, REFINE, STEP, RATES, RELEASE = KINDS = range(10)
 _KIND_COUNT = len(KINDS)
@@ -123,7 +125,7 @@ def tape_sizes(program: Any, schedule: Any) -> tuple[int, int]:
 def compiled(function: Callable[..., Any], signature: Any) -> Any:
     """A C function, cached on disk. Its name follows this file, which Numba does not watch."""
     function.__qualname__ += f"_{hashlib.sha256(Path(__file__).read_bytes()).hexdigest()[:8]}"
-    return numba.cfunc(signature, cache=True, error_model="numpy")(function)
+    return guards.cfunc(function, signature, error_model="numpy")
 
 
 @intrinsic

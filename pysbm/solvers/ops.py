@@ -21,6 +21,7 @@ from pytensor.graph import Apply, Op, node_rewriter
 from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_and_cache_key
 from pytensor.tensor.rewriting.basic import register_specialize
 
+from pysbm.caches.guards import guard_pytensor
 from pysbm.solvers import layout
 from pysbm.solvers.layout import DOUBLES, INTEGERS, PROGRAM_TYPE, SCHEDULE_TYPE, call, pointer
 from pysbm.solvers.problem import Problem, run_backward, run_forward
@@ -28,6 +29,7 @@ from pysbm.solvers.program import REGISTRY, REGISTRY_SYMBOL, program_for
 from pysbm.solvers.request import Request
 
 _REGISTRY_SIZE = len(REGISTRY)
+guard_pytensor()
 
 
 class SolverOp(Op):

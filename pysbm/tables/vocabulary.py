@@ -20,6 +20,7 @@ VOCABULARY = {
     "rain": Need("mm/month", minimum=0),
     "evaporation": Need("mm/month", minimum=-100),  # dew is negative
     "moisture": Need("m3/m3", minimum=0, maximum=1),
+    "porosity": Need("m3/m3", minimum=0.01, maximum=1),
     "plant_carbon": Need("t C/ha/year", minimum=0),
     "manure": Need("t C/ha/year", minimum=0),
     "cover": Need(minimum=0, maximum=1),

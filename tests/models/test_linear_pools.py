@@ -4,7 +4,7 @@ import pytest
 import sympy
 from scipy.linalg import expm
 
-from pysbm.errors import ModelError
+from pysbm.errors import DataError, ModelError
 from pysbm.models import catalogue, feedback, modifiers, one_pool, parallel, series
 
 
@@ -15,7 +15,7 @@ def test_feedback_follows_its_matrix():
     params |= {f"a{i + 1}{j + 1}": shares[i, j] for i, j in zip(*shares.nonzero(), strict=True)}
     model = feedback.variant(pools=3, temperature="q10", moisture="candy")
     initial = dict(zip(("x1", "x2", "x3"), start, strict=True))
-    run = model.simulate([7], params, initial, {"temperature": 20, "moisture": 0.25})
+    run = model.simulate([7], params, initial, {"temperature": 20, "saturation": 0.25})
     expected = expm(7 * 2 * 0.75 * (shares - np.eye(3)) * k) @ start
     np.testing.assert_allclose([run[pool][0] for pool in initial], expected, rtol=1e-12)
 
@@ -88,3 +88,15 @@ def test_unknown_variants_are_named():
         series.variant(pool=3)
     with pytest.raises(ModelError, match="2 to 12 pools"):
         series.variant(pools=1)
+
+
+def test_a_water_content_is_never_read_as_saturation():
+    model = one_pool.variant(moisture="moyano")
+
+    def left(**drivers):
+        return float(model.simulate([10], {"k1": 0.1}, {"x1": 1}, drivers)["x1"][0])
+
+    expected = pytest.approx(np.exp(-(3.11 * 0.6 - 2.42 * 0.6**2)))
+    assert left(saturation=0.6) == expected and left(moisture=0.3, porosity=0.5) == expected
+    with pytest.raises(DataError, match="porosity"):
+        left(moisture=0.3)
