@@ -192,4 +192,4 @@ def cell_text(cell: Any) -> str:
 
 
 def _quoted(cell: Any) -> str:
-    return repr(cell_text(cell)[:60]) if cell_text(cell) else "nothing"
+    return repr(cell_text(cell)[:60]) if cell_text(cell) else "an empty cell"

@@ -6,6 +6,7 @@ import pandas as pd
 from pysbm.errors import DataError
 from pysbm.tables import cells
 from pysbm.tables.clock import DAY, to_axis
+from pysbm.tables.depths import DEPTH_INDEX
 from pysbm.tables.gaps import regular_step
 from pysbm.tables.problems import counted
 from pysbm.tables.records import setting_for
@@ -24,9 +25,10 @@ def by_day(sheet: Sheet, table: Table, role: str) -> Sheet:
     if kind == "observations":
         days = _observations(frame, table)
     else:
-        names = [name for name in frame if name not in DRIVER_INDEX]
+        depths = [name for name in DEPTH_INDEX if name in frame]
+        names = [name for name in frame if name not in (*DRIVER_INDEX, *depths)]
         _check_rules(table, names)
-        groups = [frame["site"], frame["series"]]
+        groups = [frame[name] for name in ("site", "series", *depths)]
         days = pd.DataFrame(
             {
                 name: _aggregate(frame[name], frame["time"], groups, _rule(table, name), table)

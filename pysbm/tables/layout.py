@@ -7,12 +7,14 @@ import numpy as np
 import pandas as pd
 
 from pysbm.errors import DataError
+from pysbm.tables.cells import MISSING
 from pysbm.tables.files import column_letters, column_number
 from pysbm.tables.problems import folded
 from pysbm.tables.table import Table
 
 UNNAMED = "column "
 _ROWS_SEARCHED = 100
+_NUMBER_OR_DATE = re.compile(r"[-+−]?[.,]?\d[-+−\d.,:/ eET]*")
 
 
 def find_table(grid: pd.DataFrame, table: Table, is_name: Callable[[str], bool]) -> pd.DataFrame:
@@ -34,6 +36,7 @@ def find_table(grid: pd.DataFrame, table: Table, is_name: Callable[[str], bool])
         first = next((n for n, name in enumerate(names) if name), 0)
         repeats = body[body.iloc[:, first] == names[first]]
         body = body.drop(repeats.index[(repeats == grid.loc[row]).all(axis=1)])
+        _refuse_units(body, table, row)
     if body.empty:
         raise DataError("there are no rows under the header.")
     last_named = max((n for n, name in enumerate(names) if name), default=-1)
@@ -63,6 +66,22 @@ def find_column(name: str, columns: Iterable[str]) -> str | None:
         return name
     alike = [column for column in columns if folded(column) == folded(name)]
     return alike[0] if len(alike) == 1 else None
+
+
+def _refuse_units(body: pd.DataFrame, table: Table, header: int) -> None:
+    """Name rows of units under the header once, where each of their cells would be refused."""
+    if table.keep or table.drop or body.empty:
+        return
+    top = body.iloc[:_ROWS_SEARCHED].to_numpy()
+    is_data = np.vectorize(lambda cell: bool(_NUMBER_OR_DATE.fullmatch(cell)))(top)
+    first = is_data.any(axis=1).argmax()
+    over_numbers = top[:first, is_data[first]]
+    if (~np.isin(over_numbers, [*MISSING, *table.missing])).sum() > 1:
+        span = re.sub(r"^([A-Z]*)\d*", rf"\g<1>{body.index[first]}", (table.cells or ":").upper())
+        raise DataError(
+            f"row {body.index[0]}, under the header, holds no number or date. If it holds units, "
+            f'skip it with header = {header} and cells = "{span}".'
+        )
 
 
 def _range(cells: str | None) -> tuple[int | None, int | None, int | None, int | None]:

@@ -16,7 +16,12 @@ else:
 class _PlainErrors(ModelMetaclass):
     """Makes ``Table(...)`` raise our own error. An ``__init__`` would also run when nested."""
 
-    def __call__(cls, **settings: Any) -> Any:
+    def __call__(cls, first: Any = None, /, **settings: Any) -> Any:
+        if first is not None:  # As in Table("jars.csv", ...).
+            name = next(iter(cls.model_fields))  # type: ignore[attr-defined]
+            if name in settings:
+                raise DataError(f"{cls.__name__}: {name} is given twice.")
+            settings[name] = first
         return cls.parse(settings, cls.__name__)  # type: ignore[attr-defined]
 
 

@@ -1,5 +1,6 @@
 """The options of a ``Table`` that name, recode and filter what was read."""
 
+import operator
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -197,7 +198,8 @@ def _within(frame: pd.DataFrame, option: str, name: str, rule: Mapping[str, Any]
 def _numeric_columns(frame: pd.DataFrame, table: Table, role: str) -> list[str]:
     used = table.select or (kind_of(role).names if kind_of(role).closed else frame.columns)
     ranges = [n for n, rule in (table.keep | table.drop).items() if isinstance(rule, Mapping)]
-    found = (find_column(name, frame) for name in [*used, *ranges, *table.valid, *table.scale])
+    adjusted = [*table.valid, *table.scale, *table.offset]
+    found = (find_column(name, frame) for name in [*used, *ranges, *adjusted])
     return [name for name in dict.fromkeys(found) if name and name not in _NEVER_NUMBERS]
 
 
@@ -218,7 +220,9 @@ def _adjust_values(sheet: Sheet, table: Table) -> Sheet:
         note = f"took {count} of {name} outside {low:g} to {high:g} as missing."
         frame = sheet.frame.assign(**{name: values.mask(outside)})
         sheet = sheet.with_frame(frame, *[note] * bool(outside.any()))
-    for name, factor in table.scale.items():
-        values = cells.parse_measurements(sheet.frame[name := _column("scale", name, sheet.frame)])
-        sheet = sheet.with_frame(sheet.frame.assign(**{name: values * factor}))
+    for option, apply in (("scale", operator.mul), ("offset", operator.add)):
+        for name, number in getattr(table, option).items():
+            name = _column(option, name, sheet.frame)
+            values = apply(cells.parse_measurements(sheet.frame[name]), number)
+            sheet = sheet.with_frame(sheet.frame.assign(**{name: values}))
     return sheet

@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 import pandas as pd
-from pydantic import BeforeValidator, Field, PositiveInt
+from pydantic import BeforeValidator, Field, FiniteFloat, PositiveInt
 
 from pysbm.errors import DataError
 from pysbm.tables.options import Options
@@ -92,8 +92,8 @@ class Table(Options):
         A ``strptime`` format for ``time`` and ``end``, or ``"spreadsheet"`` for day numbers.
     valid
         Per column, ``[lowest, highest]``. Values outside count as missing.
-    scale
-        Per column, a factor, such as -1 for a sign convention.
+    scale, offset
+        Per column, a factor, such as -1 for a sign convention; and then a number to add.
     select
         The columns to use. By default, all.
     daily, min_per_day
@@ -129,7 +129,8 @@ class Table(Options):
     drop: dict[str, Any] = {}
     date_format: str | None = None
     valid: dict[str, tuple[float, float]] = {}
-    scale: dict[str, float] = {}
+    scale: dict[str, FiniteFloat] = {}
+    offset: dict[str, FiniteFloat] = {}
     select: list[str] = []
     daily: (
         Literal["mean", "sum", "min", "max"]

@@ -254,3 +254,28 @@ def test_notes_say_which_table_they_concern_when_one_file_serves_two(tmp_path):
         "plot.csv, as observations: left out 1 row by keep.time.",
         "plot.csv, as drivers: left out 1 row by keep.time.",
     ]
+
+
+def test_a_path_needs_no_keyword(tmp_path):
+    (tmp_path / "t.csv").write_text(CLEAN)
+    assert_clean(Data(Table(tmp_path / "t.csv", separator=",")))
+
+
+def test_an_offset_is_added_after_the_scale(read):
+    data = read("time;u\n0;1,5\n1;2\n", role="drivers", scale={"u": 10}, offset={"u": 2})
+    assert driver(data)[0] == 17
+
+
+def test_rows_of_units_are_named_once_with_the_options_that_skip_them(read):
+    text = "Weather\n\ntime,u,v\n,mm,°C\n,5 inch,\n0,1,2\n1,3,4\n"
+    with pytest.raises(DataError, match=r'row 4.*header = 3 and cells = "6:"') as refused:
+        read(text, role="drivers")
+    assert len(refused.value.problems) == 1
+    assert driver(read(text, role="drivers", header=3, cells="6:"))[0] == 1
+
+
+def test_daily_means_keep_layers_apart(read):
+    rows = [f"2021-03-04 {h}:00,{n},{10 * n + h}" for h in (10, 12) for n in (1, 2, 3)]
+    data = read("\n".join(["time,layer,u", *rows]), role="drivers", daily="mean")
+    (forcing,) = data.forcings([("", "")], {"u": Need(layers=3)}, {}, data.clock("day"), [0])
+    assert forcing.drivers["u"].tolist() == [[21, 31, 41]]
