@@ -176,11 +176,10 @@ class _Record:
     def filled(self, column: str, name: str) -> Floats:
         values = self.best(column)
         values = values if values.notna().any() else self.measured(column)
-        note = (
-            f"{name} comes from {column}, with {self.share(values.isna().sum())} filled by season"
-        )
-        by_provider = values.count() - (self.table[column].count() if column in self.table else 0)
-        self.notes.append(note + f" and {by_provider:,} by the provider" * bool(by_provider) + ".")
+        measured = self.table[column].count() if column in self.table else 0
+        counts = {"by season": values.isna().sum(), "by the provider": values.count() - measured}
+        filled = " and ".join(f"{self.share(n)} filled {how}" for how, n in counts.items() if n)
+        self.notes.append(f"{name} comes from {column}, with {filled or 'no gaps'}.")
         return fill_by_season(self.days, values.to_numpy())
 
     def water_table_depth(self, stated: str | None) -> Floats:

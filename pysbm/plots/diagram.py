@@ -12,6 +12,7 @@ from pysbm.plots.style import GREY, INK, axes, colour, write
 type Point = NDArray[np.float64]
 
 _OUTSIDE = 0.5
+_MOST_NAMES = 2
 
 
 def flow_diagram(model: Any, *, ax: Axes | None = None) -> Axes:
@@ -48,22 +49,19 @@ def flow_diagram(model: Any, *, ax: Axes | None = None) -> Axes:
                 _transfer(ax, centres[source], centres[target], radius, both_ways)
         else:
             pool, entering = str(source or target), source is None
-            turn = 0.6 * ((None, pool) in arrows and (pool, None) in arrows)
+            turn = min(0.6, 3.6 / len(pools)) * ((None, pool) in arrows and (pool, None) in arrows)
             outward = _direction(angles[pool] + (-turn if entering else turn))
             near = centres[pool] + (radius + 0.03) * outward
             far = near + _OUTSIDE * outward
             paint = colour(2) if entering else colour(1)
             _arrow(ax, far if entering else near, near if entering else far, paint)
-            label = "input" if entering else ", ".join(dict.fromkeys(filter(None, names)))
-            x, y = far + 0.1 * outward
-            side = "center" if abs(outward[0]) < 0.5 else "left" if outward[0] > 0 else "right"
-            write(ax, x, y, label or "loss", color=paint, size=8, ha=side)
+            _label(ax, far, outward, ["input"] if entering else names, paint)
     return ax
 
 
 def diagram_height(model: Any) -> float:
     """Return the height that suits a model's diagram, in inches."""
-    return 3.6 if len(_pools(model)) > 2 else 1.5
+    return 4.2 if len(_pools(model)) > 2 else 1.5
 
 
 def _flows(model: Any) -> list[tuple[str | None, str | None, str | None, Any]]:
@@ -72,7 +70,22 @@ def _flows(model: Any) -> list[tuple[str | None, str | None, str | None, Any]]:
 
 def _pools(model: Any) -> list[str]:
     ends = (pool for source, target, *_ in _flows(model) for pool in (source, target))
-    return list(dict.fromkeys(pool for pool in ends if pool is not None))
+    # An inert pool has no arrow.
+    stores = (
+        name for name, pool in getattr(model, "system", model).pools.items() if pool.substance
+    )
+    return list(dict.fromkeys(filter(None, [*ends, *stores])))
+
+
+def _label(ax: Axes, tip: Point, outward: Point, names: list[str], paint: str) -> None:
+    """Write names over or under an arrow's end, since the page has no room beside it."""
+    lines = [*dict.fromkeys(filter(None, names))] or ["loss"]
+    if len(lines) > _MOST_NAMES:
+        lines[_MOST_NAMES - 1 :] = [f"and {len(lines) - _MOST_NAMES + 1} more"]
+    is_below = outward[1] < -0.01
+    for place, line in enumerate(lines if is_below else lines[::-1]):
+        rise = (0.13 + 0.14 * place) * (-1 if is_below else 1)
+        write(ax, tip[0] + 0.15 * outward[0], tip[1] + rise, line, color=paint, size=8)
 
 
 def _direction(angle: float) -> Point:

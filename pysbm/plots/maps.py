@@ -46,7 +46,7 @@ def raster(
     )
     frame.set(xlim=extent[:2], ylim=extent[2:])
     frame.set_axis_off()
-    style.entitle(frame, style.with_unit(title, _raised(values.attrs.get("units"))))
+    style.entitle(frame, style.with_unit(title, values.attrs.get("units")))
     bar = ax.figure.colorbar(image, cax=ax.inset_axes((0.86, 0.3, 0.025, 0.6)))
     bar.outline.set_visible(False)
     bar.ax.yaxis.set_major_locator(MaxNLocator(5))
@@ -69,7 +69,7 @@ def held_out(predictions: pd.DataFrame, title: str, unit: str, ax: Axes | None =
     middle = shown["predicted"].mean()
     ax.axline((middle, middle), slope=1, color=style.GREY, linewidth=0.8)
     style.legend(ax, entries)
-    x, y = (style.with_unit(name, _raised(unit)) for name in ("Predicted", "Measured"))
+    x, y = (style.with_unit(name, unit) for name in ("Predicted", "Measured"))
     return style.finish(ax, x, y, title)
 
 
@@ -109,8 +109,3 @@ def by_method(
     box = ax.get_position()
     ax.set_position((box.x0 + 0.3 * box.width, box.y0, 0.7 * box.width, box.height))
     return ax
-
-
-def _raised(unit: str | None) -> str | None:
-    """Respell a unit of the CF conventions, such as ``kg m-2``."""
-    return unit and unit.replace("^", "").replace("-", "^-")

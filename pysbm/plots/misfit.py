@@ -1,6 +1,7 @@
 """Pictures of how a model misses its observations."""
 
 import calendar
+import math
 
 import numpy as np
 import pandas as pd
@@ -52,7 +53,10 @@ def residuals(found: Mismatch, variable: str, against: str, *, ax: Axes | None =
     ax.plot(table["x"], table["y"], "o", color=colour(0), **dots)
     means = table.groupby(bins_of(table["x"])).mean()
     ax.plot(means["x"], means["y"], "o-", color=INK, mfc="white", ms=5)
+    ax.ticklabel_format(axis="x", useOffset=False)  # Dates are decimal years.
     if against == SEASON:
-        ax.set_xticks(range(1, 13, 2), calendar.month_abbr[1::2])
+        first, last = int(table["x"].min()), min(math.ceil(table["x"].max()), 12)
+        months = range(first, last + 1, 2 if last - first > 6 else 1)
+        ax.set_xticks(months, [calendar.month_abbr[month] for month in months])
     label = with_unit("model − observed", rows["unit"].iloc[0])
     return finish(ax, against, label, variable)

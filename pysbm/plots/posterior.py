@@ -46,7 +46,7 @@ def prior_posterior(
     shapes, colours, priors, units = [], [], [], _units(fit)
     for row, name in enumerate(names):
         if unit := typeset(units.get(name)):
-            write(ax, -0.03, row + 0.05, unit, color=GREY, size=8, ha="right")
+            write(ax, -0.03, row - 0.1, unit, color=GREY, size=8, ha="right")
         posterior = fit["posterior"][name].to_numpy().ravel()
         low, high = np.quantile(posterior, [0.001, 0.999])
         high += (high == low) * (1 + abs(low)) * 1e-6
@@ -109,7 +109,7 @@ def varying(fit: xr.DataTree, name: str, *, ax: Axes | None = None) -> Axes:
     ax.plot(x, median[order], "o", ms=1 if many else 4, color=colour(0), rasterized=many)
     if labelled or dimensions == ["year"]:
         step = -(-len(x) // _MOST_LABELS)
-        labels = [literal(label, 9) for label in draws[dimensions[0]].to_numpy()]
+        labels = [literal(label, 10) for label in draws[dimensions[0]].to_numpy()]
         ax.set_xticks(x[::step], labels[::step], rotation=35, ha="right", rotation_mode="anchor")
         return finish(ax, y=quantity, title=f"{name} by {dimensions[0]}")
     return finish(ax, f"{' and '.join(dimensions)}, in order of the median", quantity, name)
@@ -150,7 +150,7 @@ def _rows(ax: Axes | None, names: Sequence[str]) -> Axes:
     ax.set_axis_off()
     ax.set(xlim=(-margin, 1.07), ylim=(max(len(names), 1) - 0.7, -0.7))
     for row, name in enumerate(names):
-        write(ax, -0.03, row - 0.25, name, ha="right")
+        write(ax, -0.03, row - 0.38, name, ha="right")
     return ax
 
 

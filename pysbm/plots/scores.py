@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from pysbm.errors import FitError, unknown_name
-from pysbm.plots.style import GREY, axes, colour, finish, legend, literal, write
+from pysbm.plots.style import GREY, LONGEST_TICK, axes, colour, finish, legend, literal, write
 
 
 def comparison(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
@@ -26,7 +26,7 @@ def comparison(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
     for reach, width in ((2, 1.0), (1, 3.0)):
         ax.hlines(y, gap - reach * error, gap + reach * error, color=colour(0), lw=width)
     ax.plot(gap, y, "o", color=colour(0), mfc="white", mew=1.5)
-    ax.set_yticks(y, [literal(name, 20) for name in table.index])
+    ax.set_yticks(y, [literal(name, LONGEST_TICK) for name in table.index])
     ax.set_ylim(len(table) - 0.4, -0.6)
     return finish(ax, "predictive score (elpd) minus the best model's")
 

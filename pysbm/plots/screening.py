@@ -5,7 +5,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from pysbm.errors import FitError, unknown_name
-from pysbm.plots.style import GREY, TEXT_SIZE, axes, colour, finish, literal
+from pysbm.plots.style import GREY, LONGEST_TICK, TEXT_SIZE, axes, colour, finish, literal
 
 _MOST_PARAMETERS = 12
 # By a table's first index: the axis label, and the name of each column that is drawn.
@@ -56,7 +56,7 @@ def sensitivity(table: pd.DataFrame, output: str | None = None, *, ax: Axes | No
         ax.set_xlim(-1, 1)
         for strong in (-0.5, 0.5):
             ax.axvline(strong, color=GREY, lw=0.8, ls=":")
-    ax.set_yticks(y, [literal(name, 10) for name in rows["parameter"]])
+    ax.set_yticks(y, [literal(name, LONGEST_TICK) for name in rows["parameter"]])
     ax.set_ylim(len(rows) * 1.1, -0.6)
     ax.legend(loc="lower right", ncols=2, frameon=False, fontsize=TEXT_SIZE, borderaxespad=0)
     return finish(ax, label, title=output)

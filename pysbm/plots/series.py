@@ -1,5 +1,6 @@
 """Observations and predictions through time."""
 
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,7 @@ from pysbm.tables.spelling import SECONDS, time_unit_name
 
 # Beyond this many points, a bitmap is smaller and quicker than shapes.
 _CROWDED = 400
+_MOST_PALE_BANDS = 8
 _SHADES = {"residual": 0.1, "sites": 0.15, "parameters": 0.28}
 
 
@@ -43,6 +45,7 @@ def fitted(
     """Draw one variable's observations at one site with the fitted curve, a colour per series.
 
     The dark band is the 90 % interval of the curve, and the pale one that of a new measurement.
+    With over eight curves, the pale bands are left out.
 
     Parameters
     ----------
@@ -72,22 +75,37 @@ def fitted(
         paint = paints[name] if lines.ngroups == len(paints) else colour(position)
         bands = ["median", "lower", "upper", "expected_lower", "expected_upper"]
         curve = _broken_at_gaps(own.groupby("x")[bands].mean())
-        _band(ax, curve.index, curve["lower"], curve["upper"], paint, 0.13)
+        if lines.ngroups <= _MOST_PALE_BANDS:
+            _band(ax, curve.index, curve["lower"], curve["upper"], paint, 0.13)
         _band(ax, curve.index, curve["expected_lower"], curve["expected_upper"], paint, 0.28)
-        depth = "" if np.isnan(top) else f" {top:g}-{bottom:g} cm"
-        entries[name + depth] = _line(ax, curve.index, curve["median"], paint)
+        entries[f"{name} {_span(top, bottom)}".strip()] = _line(
+            ax, curve.index, curve["median"], paint
+        )
         _points(ax, own["x"], own, paint if lines.ngroups > 1 else INK)
-    _limit_to_what_matters(ax, rows[["value", "expected_lower", "expected_upper"]])
+    _limit_to_what_matters(ax, rows)
     differing = {"series": len(paints) > 1, "depth": lines.ngroups > len(paints)}
     legend(ax, entries, " and ".join(filter(differing.get, differing)))
-    return finish(ax, label, _quantity(rows), place_of(rows))
+    return finish(ax, label, quantity_of(rows), place_of(rows))
 
 
-def _limit_to_what_matters(ax: Axes, values: pd.DataFrame) -> None:
-    """Let the band of heavy-tailed errors run off the plot, or it would flatten the data."""
+def _span(top: float, bottom: float) -> str:
+    return "" if np.isnan(top) else f"{top:g}-{bottom:g} cm"
+
+
+def _limit_to_what_matters(ax: Axes, rows: pd.DataFrame) -> None:
+    """Let the observations set the scale if the curve fits in, so that models share one.
+
+    The band of heavy-tailed errors may run off the plot, or it would flatten the data.
+    """
+    least, most = rows["value"].min(), rows["value"].max()
+    room = 0.3 * (most - least)
+    values = rows[["value", "expected_lower", "expected_upper"]]
     low, high = values.min(axis=None), values.max(axis=None)
     bottom, top = ax.get_ylim()
-    if top - bottom > 4 * (high - low) > 0:
+    floor = max(least - room, -room / 6) if least >= 0 else least - room
+    if floor < low and high < most + room:
+        ax.set_ylim(floor, most + room)
+    elif top - bottom > 4 * (high - low) > 0:
         ax.set_ylim(max(bottom, low - (high - low) / 2), min(top, high + (high - low) / 2))
 
 
@@ -113,7 +131,7 @@ def observed_predicted(
     ax.plot(*2 * [[both.min(), both.max()]], color=GREY, lw=0.8)
     if log and 0 < 10 * both.min() < both.max():
         logarithmic(ax, np.log10(both.max() / both.min()))
-    return finish(ax, "fitted", "observed", _quantity(rows))
+    return finish(ax, "fitted", "observed", quantity_of(rows))
 
 
 def prediction(
@@ -126,8 +144,9 @@ def prediction(
     observed: pd.DataFrame | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Draw one predicted variable at one site: the median and 90 % bands, a colour per series.
+    """Draw one predicted variable at one site: the median and 90 % bands.
 
+    Each series has a colour, as has each depth, scenario or model where the table has several.
     From dark to pale, the bands hold the uncertainty of the parameters, then also the variation
     between unseen sites and years, then also the error of a measurement.
 
@@ -139,12 +158,17 @@ def prediction(
         Observations, of which those that match are drawn as points.
     """
     table = calibration.summarise(predicted) if isinstance(predicted, xr.Dataset) else predicted
-    rows = chosen_rows(table, series, variable=variable, site=site)
+    table = table.reset_index(drop=True)
+    apart = [name for name in ("model", "scenario") if name in table]
+    rows = chosen_rows(table.drop(columns=apart), series, variable=variable, site=site)
+    rows = table.loc[rows.index]
+    kinds = [n for n in (*apart, "series", "depth") if n in rows and rows[n].nunique() > 1]
+    labels = reduce(lambda a, b: a + ", " + b, (rows[name] for name in kinds or ["series"]))
     ax = axes(ax)
     x, per_unit, label = _time_axis(ax, rows["time"], time_unit)
     entries: dict[str, Artist] = {}
-    lines = rows.assign(x=x).groupby("series")
-    for name, paint in series_colours(rows["series"]).items():
+    lines = rows.assign(x=x).groupby(labels)
+    for name, paint in series_colours(labels).items():
         own = lines.get_group(name)
         levels = distinct_uncertainties(own)
         for level in reversed(levels):
@@ -154,11 +178,14 @@ def prediction(
         entries[name] = _line(ax, band.index, band["median"], paint)
         if observed is not None:
             seen = observed.merge(own[["site", "series", "variable"]].head(1))
+            if "depth" in own and own["depth"].notna().all():
+                spans = map(_span, seen["top_cm"], seen["bottom_cm"])
+                seen = seen.loc[[span == own["depth"].iloc[0] for span in spans]]
             when = seen["end"].fillna(seen["time"])
             paint = paint if lines.ngroups > 1 else INK
             _points(ax, when / per_unit if per_unit else when, seen.assign(sd=np.nan), paint)
-    legend(ax, entries, "series")
-    return finish(ax, label, _quantity(rows), place_of(rows))
+    legend(ax, entries, " and ".join(kinds))
+    return finish(ax, label, quantity_of(rows), place_of(rows))
 
 
 def distinct_uncertainties(rows: pd.DataFrame) -> list[str]:
@@ -174,6 +201,8 @@ def distinct_uncertainties(rows: pd.DataFrame) -> list[str]:
 
 def chosen_rows(rows: pd.DataFrame, series: str | None, /, **single: str | None) -> pd.DataFrame:
     """Select rows. Each column named in ``single`` must be left with one value."""
+    if "model" in rows and rows["model"].nunique() > 1:
+        raise FitError("These rows are of several models. Draw those of one.")
     for column, wanted in {**single, "series": single.get("series", series)}.items():
         known = rows[column].unique().tolist()
         if wanted is not None:
@@ -235,7 +264,7 @@ def _points(ax: Axes, x: Any, rows: pd.DataFrame, paint: str, among: int = 0) ->
     ax.plot(x, value, "o", ms=size, mew=0, color=paint, alpha=alpha, rasterized=count > _CROWDED)
 
 
-def _quantity(rows: pd.DataFrame) -> str:
+def quantity_of(rows: pd.DataFrame) -> str:
     units = [*filter(None, map(typeset, rows["unit"].unique()))] if "unit" in rows else []
     if len(units) > 1:
         raise FitError(f"These rows are in several units, {units}. Draw those of one unit.")

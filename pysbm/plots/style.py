@@ -19,7 +19,10 @@ _LOW_TO_HIGH = LinearSegmentedColormap.from_list("", ["#0072b2", "#9a6fb0", "#d5
 WIDTH = 4.8
 HEIGHT = 3.2
 TEXT_SIZE = 9
-LONGEST_NAME = 32
+LONGEST_NAME, LONGEST_TICK = 32, 20
+# A power follows a caret, or a unit's symbol as in "m-2"; the 2 of CO2 is none.
+_POWER = re.compile(r"(?:\^|(?<=[a-z])(?<!\de)|(?<=\b[KL]))(-?\d+)(?![\w.])")
+_RAISED = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
 def colour(position: int) -> str:
@@ -41,16 +44,17 @@ def literal(text: object, longest: int = 56) -> str:
     """Shorten users' text to fit, and keep Matplotlib from reading it as mathematics."""
     words = str(text)
     if len(words) > longest:
-        words = words[: longest - 1] + "…"
+        # Names often differ only at the end, and a label ends with its unit.
+        words = f"{words[: longest // 2]}…{words[-((longest - 1) // 2) :]}"
     return words.replace("$", r"\$")
 
 
 def typeset(unit: str | None) -> str:
     """Write a unit with raised powers, and that of a pure number as nothing."""
-    raised = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
     if not isinstance(unit, str) or unit == "1":
         return ""
-    return re.sub(r"\^(-?\d+)(?![.\d])", lambda power: power[1].translate(raised), unit)
+    unit = re.sub(r"\bu(?=(g|mol)\b)", "µ", unit.replace("degC", "°C"))
+    return _POWER.sub(lambda power: power[1].translate(_RAISED), unit)
 
 
 def with_unit(name: str, unit: str | None) -> str:
@@ -81,7 +85,7 @@ def finish(ax: Axes, x: str = "", y: str = "", title: str = "") -> Axes:
         ax.yaxis.set_major_formatter(_in_full)
     ax.tick_params(color=GREY, labelcolor=INK, labelsize=TEXT_SIZE, length=3)
     ax.set_xlabel(literal(x), color=INK, size=TEXT_SIZE)
-    ax.set_ylabel(literal(y, 40), color=INK, size=TEXT_SIZE)
+    ax.set_ylabel(literal(y, 44), color=INK, size=TEXT_SIZE)
     entitle(ax, title)
     return ax
 

@@ -16,16 +16,16 @@ from pysbm.calibration.storage import library_versions
 from pysbm.diagnostics import diagnose
 from pysbm.plots.diagram import diagram_height
 from pysbm.plots.posterior import ROW_HEIGHT
-from pysbm.plots.series import distinct_uncertainties
-from pysbm.plots.style import GREY, entitle
+from pysbm.report import predictions
 from pysbm.report.given import Given, given
 from pysbm.report.parts import (
+    MOST_SERIES,
     Block,
     Grid,
     Picture,
     decimals,
     interval,
-    moments,
+    panels_of,
     picture,
     spread_over,
 )
@@ -33,14 +33,9 @@ from pysbm.system.printing import text
 from pysbm.tables.problems import counted
 
 _MOST_PANELS = 12
-_MOST_SERIES = 4
 _MOST_PARAMETERS = 24
 _LONG_RECORD = 200
-_UNCERTAINTY = {
-    "parameters": "90 %: parameters",
-    "sites": "+ sites, years",
-    "residual": "+ measurement",
-}
+_OF_MODES = {"share": "Share of the mode", "log_density": "Log density", "climbs": "Climbs"}
 
 
 @dataclass(frozen=True)
@@ -54,6 +49,7 @@ class Account:
     given: Given
     blocks: dict[str, Block]
     versions: dict[str, str]
+    time_unit: str
     converged: bool = True
     failed_solves: int = 0
     seed: Any = None
@@ -63,8 +59,9 @@ def account(label: str, fit: xr.DataTree, tables: Mapping[str, pd.DataFrame]) ->
     """Draw and describe a fit, and whichever it has of the tables of a results folder."""
     recipe, diagnosis = required_recipe(fit), diagnose(fit)
     plan = recipe.plan
-    modes = Grid.of(diagnosis.modes.iloc[:, :_MOST_PANELS], 0) if len(diagnosis.modes) > 1 else None
-    blocks = {"diagnostics": Block(remarks=str(diagnosis).splitlines(), grid=modes)}
+    modes = diagnosis.modes.iloc[:, :_MOST_PANELS].rename(columns=_OF_MODES)
+    grid = Grid.of(modes, 0) if len(modes) > 1 else None
+    blocks = {"diagnostics": Block(remarks=str(diagnosis).splitlines(), grid=grid)}
     if "fitted" in tables:
         blocks["fits"] = _fits(tables["fitted"], plan)
     if "parameters" in tables:
@@ -75,7 +72,7 @@ def account(label: str, fit: xr.DataTree, tables: Mapping[str, pd.DataFrame]) ->
             blocks["diagnostics"].pictures.append(_rows("Ranks by chain", plots.ranks, fit, ranked))
     for name in ("projection", "scenarios"):
         if name in tables:
-            blocks[name] = predictions(tables[name], plan)
+            blocks[name] = predictions.drawn(tables[name], plan)
     return replace(
         _defined(label, recipe, blocks, fit.attrs.get("versions")),
         converged=diagnosis.converged,
@@ -111,18 +108,19 @@ def _defined(
         given(recipe),
         blocks,
         json.loads(versions or library_versions()),
+        predictions.time_unit(recipe.plan),
     )
 
 
 def _fits(table: pd.DataFrame, plan: Plan) -> Block:
     block, streams = Block(), table.groupby(["variable", "unit"])
-    most = max(_MOST_PANELS // streams.ngroups, 1)
+    most, unit = max(_MOST_PANELS // streams.ngroups, 1), predictions.time_unit(plan)
     for (variable, _), rows in streams:
         inside = rows["value"].between(rows["lower"], rows["upper"]).sum()
         remark = (
             f"The 90 % band holds {inside:,} of {counted(len(rows), 'observation')} of {variable}."
         )
-        panels = _panels(rows.assign(misfit=(rows["value"] - rows["median"]) ** 2))
+        panels = panels_of(rows.assign(misfit=(rows["value"] - rows["median"]) ** 2))
         lasting = panels["time"].nunique() > 1
         order = panels["misfit"].mean()[lasting].sort_values(kind="stable").index
         shown = spread_over(list(order), most)
@@ -138,23 +136,13 @@ def _fits(table: pd.DataFrame, plan: Plan) -> Block:
             shown.sort()
         for key in shown:
             own = panels.get_group(key if isinstance(key, tuple) else (key,))
-            wide = len(shown) <= _MOST_SERIES and own["time"].nunique() > _LONG_RECORD
+            wide = len(shown) <= MOST_SERIES and own["time"].nunique() > _LONG_RECORD
             description = f"Observed and fitted {variable} through time"
             block.pictures.append(
-                picture(description, plots.fitted, own, time_unit=_unit(plan), wide=wide)
+                picture(description, plots.fitted, own, time_unit=unit, wide=wide)
             )
         block.remarks.append(remark)
     return block
-
-
-def _panels(rows: pd.DataFrame) -> Any:
-    """Group rows into pictures: a site each, or a series each where a site has many."""
-    crowded = rows.groupby("site")["series"].nunique().max() > _MOST_SERIES
-    return rows.groupby(["site", "series"] if crowded else ["site"])
-
-
-def _unit(plan: Plan) -> str:
-    return plan.data.time_unit or plan.simulator.time_unit
 
 
 def _rows(description: str, draw: Any, fit: xr.DataTree, names: list[str]) -> Picture:
@@ -184,57 +172,3 @@ def _parameters(fit: xr.DataTree, names: list[str], table: pd.DataFrame, plan: P
         }
     )
     return Block(pictures, grid=Grid.of(shown, 4, most=100))
-
-
-def predictions(table: pd.DataFrame, plan: Plan) -> Block:
-    """Draw a projection or the effects of scenarios, and tabulate where each run ends."""
-    if "depth" in table:
-        table = table.assign(
-            variable=(table["variable"] + " " + table["depth"].fillna("")).str.strip()
-        )
-    is_effect = "scenario" in table
-    subjects = ["scenario", "variable"] if is_effect else ["variable"]
-    groups, pictures, left_out = table.groupby(subjects, sort=False), [], 0
-    most = max(_MOST_PANELS // 2 // groups.ngroups, 1)
-    for (name, *_), rows in list(groups)[: 2 * _MOST_PANELS]:
-        panels = [own for _, own in _panels(rows)]
-        left_out += max(len(panels) - most, 0)
-        for own in spread_over(panels, most):
-            draw = _effect if is_effect else _projection
-            pictures.append(picture(f"Prediction of {name}", draw, own, plan))
-    remarks = []
-    if left_out or groups.ngroups > 2 * _MOST_PANELS:
-        remarks.append("A sample of the runs is drawn. The CSV file holds them all.")
-    if failed := table["failed_draws"].max():
-        remarks.append(f"Up to {counted(failed, 'draw')} could not be solved, and are left out.")
-
-    keys = [*subjects, "unit", "site", "series", "time"]
-    last = table[table["time"] == table.groupby(keys[:-1])["time"].transform("max")]
-    ends = last[last["uncertainty"] == "parameters"][[*keys, "median"]]
-    for kind in _UNCERTAINTY:
-        if any(kind in distinct_uncertainties(rows) for _, rows in last.groupby(subjects)):
-            own = ends[keys].merge(last[last["uncertainty"] == kind], how="left")
-            ends[_UNCERTAINTY[kind]] = interval(own["lower"], own["upper"])
-    when = "date" if plan.clock.dated else f"{_unit(plan)}s"
-    ends = (
-        ends.assign(time=moments(ends["time"]))
-        .rename(columns={"time": when})
-        .rename(columns=str.capitalize)
-    )
-    return Block(pictures, remarks, Grid.of(ends, len(keys) - 1, most=_MOST_PANELS))
-
-
-def _projection(rows: pd.DataFrame, plan: Plan, ax: Any) -> None:
-    observed = plan.data.observations
-    comparable = observed[observed["unit"].isin(["", rows["unit"].iloc[0]])]
-    measurement = plan.measurements.get(rows["variable"].iloc[0])
-    # A total over the projection's intervals is not one over the observations'.
-    is_total = measurement is not None and measurement.kind == "total"
-    plots.prediction(rows, time_unit=_unit(plan), observed=None if is_total else comparable, ax=ax)
-
-
-def _effect(rows: pd.DataFrame, plan: Plan, ax: Any) -> None:
-    ax.axhline(0, color=GREY, lw=0.8, ls=":")
-    plots.prediction(rows, time_unit=_unit(plan), ax=ax)
-    parts = (f"{rows['scenario'].iloc[0]} minus baseline", ax.get_title("left").replace("\\$", "$"))
-    entitle(ax, ": ".join(filter(None, parts)))

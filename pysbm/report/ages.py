@@ -7,7 +7,7 @@ import pandas as pd
 import xarray as xr
 
 from pysbm.plots.ages import age_curves
-from pysbm.report.parts import Block, Grid, Section, interval, picture, readable, spread_over
+from pysbm.report.parts import Block, Grid, Section, percent, picture, spread_over, with_interval
 from pysbm.tables.problems import counted
 
 _MOST_PICTURES = 4
@@ -27,11 +27,10 @@ def section(
     guide = (
         f"For the soil at rest under the drivers {drivers}, without inert pools. Transit time is "
         "the age of carbon as it leaves. Most leaves young while the rest lingers, so the soil's "
-        f"carbon is older. In years: the posterior median and a {probability:.0%} interval."
+        f"carbon is older. In years: the posterior median and a {percent(probability)} interval."
     )
     rows = table[table["quantity"].isin(_SHOWN)]
-    pairs = zip(rows["median"], interval(rows["lower"], rows["upper"]), strict=True)
-    rows = rows.assign(text=[f"{readable(median)} ({span})" for median, span in pairs])
+    rows = rows.assign(text=with_interval(rows["median"], rows["lower"], rows["upper"]))
     wide = rows.pivot_table("text", ["model", "site", "series"], "quantity", "first", sort=False)
     wide = wide.rename(columns=_SHOWN).rename_axis(index=str.capitalize).reset_index()
     blocks = [Block(grid=Grid.of(wide, labels=3))]

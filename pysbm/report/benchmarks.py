@@ -34,7 +34,7 @@ def verdict(tables: _Tables) -> str:
     top = tables["scores"][tables["scores"]["top_cm"] == tables["scores"]["top_cm"].min()]
     errors = top.pivot(index="repeat", columns="model", values="rmse")
     means = errors.mean().sort_values()
-    ranking = "; ".join(f"{model} {rmse:.3f}" for model, rmse in means.items())
+    ranking = "; ".join(f"{rmse:.3f} for {model}" for model, rmse in means.items())
     wins = (errors[means.index[0]] < errors[means.index[1]]).sum()
     return (
         f"Held-out RMSE of ln soil carbon at {_depths(top).iloc[0]} cm, best first: {ranking}. "
@@ -47,7 +47,8 @@ def design(benchmark: Benchmark) -> str:
     together = f" Profiles with the same {groups.name} are held out together"
     return (
         f"{counted(len(groups), 'profile')} in {counted(benchmark.clusters.nunique(), 'cluster')}. "
-        f"{counted(plan.repeats, 'random split')} hold out {benchmark.tested.mean():.0%} of them."
+        f"{counted(plan.repeats, 'random split')} hold out "
+        f"{100 * benchmark.tested.mean():.0f} % of them."
         + f"{together} ({groups.nunique():,} groups)."
         * (groups.nunique() < len(groups))
     )
@@ -88,7 +89,7 @@ def _skill(benchmark: Benchmark, tables: _Tables) -> Section:
         "clusters tell without any model."
     )
     blocks = [Block(pictures[:-1], remarks), Block(pictures[-1:], grid=grid)]
-    return Section("skill", "Which predicts best", blocks, guide)
+    return Section("skill", "Which predicts best?", blocks, guide, answers=True)
 
 
 def _importance(tables: _Tables) -> Section:
@@ -156,7 +157,7 @@ def _dependence(benchmark: Benchmark, tables: _Tables) -> list[Section]:
         "The line is their mean, the partial dependence. A model that does not read the predictor "
         "has no panel."
     )
-    two = "Partial dependence on two predictors, only where profiles lie. Contours mark the most."
+    two = "Partial dependence on two predictors, where profiles lie. Most lie within the contours."
     return [
         Section("dependence", "How carbon depends on each input", [Block(curves)], one),
         *[Section("interactions", "How inputs act together", [Block(maps)], two)] * bool(maps),
@@ -209,14 +210,15 @@ def _given(benchmark: Benchmark, tables: _Tables) -> Section:
     assumed = tables["assumed"][["column", "value", "unit", "why", "least", "median", "most"]]
     filters = tables["filters"][["step", "note", "removed", "left"]]
     blocks = [
-        Block([], remarks, Grid.of(assumed.rename(columns=str.capitalize), 4), "Assumed"),
+        Block(remarks=remarks),
+        Block([], [], Grid.of(assumed.rename(columns=str.capitalize), 4), "Assumed"),
         Block(grid=Grid.of(filters.rename(columns=str.capitalize), 2), heading="Profiles removed"),
     ]
     guide = (
         "Where a profile lacks a property, as below its deepest sample, it takes that of the "
         "interval above, or else the one below."
     )
-    return Section("given", "What the models were given", blocks, guide)
+    return Section("inputs", "What the models were given", blocks, guide)
 
 
 def _strip(description: str, draw: Callable, *arguments: object, height: float = 2.6) -> Picture:

@@ -1,13 +1,12 @@
 """The report's first section: which model predicts better."""
 
 import re
-from typing import Any
 
 import pandas as pd
 
 from pysbm import plots
 from pysbm.comparison.wording import is_by_fold, verdict
-from pysbm.report.parts import Block, Grid, decimals, picture
+from pysbm.report.parts import Block, Grid, decimals, margin_for, picture
 
 _MOST_STREAMS = 6
 
@@ -18,18 +17,14 @@ def answer(table: pd.DataFrame) -> Block:
     if _is_ranked(table):
         behind = plus_minus(-table["elpd_diff"], table["dse"], 1).where(table["dse"] > 0, "")
         shown |= {"Behind the best": behind, "Weight": decimals(table["weight"], 2)}
-        longest = min(max(map(len, table.index)), 20)
-        size: dict[str, Any] = {
-            "height": 1.1 + 0.35 * len(table),
-            "margin": max(0.8, 0.2 + 0.085 * longest),
-        }
-        gaps = [picture("Gaps in score", plots.comparison, table, **size)]
-    streams = table.filter(regex="^elpd_(?!diff$)")
-    if len(streams.columns) <= _MOST_STREAMS:
-        shown |= {n.replace("_", " of ", 1): decimals(x, 1) for n, x in streams.items()}
+        height, margin = 1.1 + 0.35 * len(table), margin_for(table.index)
+        gaps = [picture("Gaps in score", plots.comparison, table, height=height, margin=margin)]
     shown |= scores(table)
     if is_by_fold(table):  # These would rank by single observations after all.
         del shown["LOO"], shown["WAIC"], shown["LPML"]
+    streams = table.filter(regex="^elpd_(?!diff$)")
+    if len(streams.columns) <= _MOST_STREAMS:
+        shown |= {n.replace("_", " of ", 1): decimals(x, 1) for n, x in streams.items()}
     sentences = re.split(r"(?<=\.) ", verdict(table), maxsplit=1)
     if len(table) == 1 and table["r2"].notna().all() and table["converged"].all():
         sentences = [_alone(table.index[0], table["r2"].iloc[0]), " ".join(sentences)]

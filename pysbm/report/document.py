@@ -1,6 +1,7 @@
 """The page: what compares the models, and each model's account, put into the template."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 import pandas as pd
 
@@ -11,6 +12,7 @@ from pysbm.report.accounts import Account
 from pysbm.report.comparison import answer, guide, scores
 from pysbm.report.pages import rendered
 from pysbm.report.parts import Block, Grid, Section, decimals, interval, moments, picture
+from pysbm.report.predictions import together
 
 _AT_MEAN = "_at_posterior_mean"
 _MOST_SWEEP_PICTURES = 12
@@ -35,7 +37,12 @@ def page(
     sections
         Those of the study's analyses.
     """
-    makers = {"comparison": answer, "quantities": _quantities, "sweep": _sweep}
+    makers: dict[str, Callable[[pd.DataFrame], Block]] = {
+        "comparison": answer,
+        **dict.fromkeys(("projection", "scenarios"), partial(together, unit=accounts[0].time_unit)),
+        "quantities": _quantities,
+        "sweep": _sweep,
+    }
     return rendered(
         "report.html",
         title=title,

@@ -6,7 +6,7 @@ import pandas as pd
 
 from pysbm.calibration.plan import Plan
 from pysbm.plots.scores import probabilities, rows_height
-from pysbm.report.accounts import predictions
+from pysbm.report import predictions
 from pysbm.report.comparison import plus_minus
 from pysbm.report.parts import Block, Grid, Section, decimals, picture
 
@@ -46,7 +46,8 @@ def section(table: pd.DataFrame, averaged: list[Block]) -> Section:
 
 def averaged(table: pd.DataFrame, plan: Plan) -> Block:
     heading = "The projection, averaged over the models by their probabilities"
-    return replace(predictions(table, plan), heading=heading)
+    ends = predictions.together(table, predictions.time_unit(plan)).grid
+    return replace(predictions.drawn(table, plan), grid=ends, heading=heading)
 
 
 def _remarks(table: pd.DataFrame) -> list[str]:
@@ -55,7 +56,7 @@ def _remarks(table: pd.DataFrame) -> list[str]:
     if not table["reliable"].all():
         unsound = ", ".join(table.index[~table["reliable"]])
         return [f"The evidence of {unsound} is unreliable, so these probabilities may be wrong."]
-    (first, high), (second, low) = table["probability"].head(2).items()
+    (first, high), (second, low) = table["probability"].nlargest(2).items()
     if high < _SOME * low:
         words = f"There is little to choose between {first} and {second}."
     elif high < _STRONG * low:

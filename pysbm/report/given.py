@@ -1,5 +1,6 @@
 """What a model was given, read from its recipe, so that it is what the model really saw."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -19,7 +20,7 @@ from pysbm.tables.problems import counted
 _STARTS = {
     "given": "From a given state",
     "steady": "At rest under the mean of the {} drivers",
-    "periodic": "In a repeating cycle under the {} drivers",
+    "periodic": "In the cycle reached by repeating the {} drivers ({})",
     "spinup": "After a spin-up under the {} drivers",
 }
 _KINDS = {
@@ -47,20 +48,20 @@ def given(recipe: Recipe) -> Given:
     declared = [plan.declared.get(name) for name in constants]
     fixed = pd.DataFrame(
         {
-            "Fixed value": list(constants),
-            "Meaning": [each and each.description for each in declared],
-            "Set by": [_setter(name, recipe) for name in constants],
-            "Unit": [each and each.unit for each in declared],
+            "Name": list(constants),
             "Value": [f"{value:.10g}" for value in constants.values()],
+            "Unit": [each and each.unit for each in declared],
+            "Set by": [_setter(name, recipe) for name in constants],
+            "Meaning": [each and each.description for each in declared],
         }
     )
-    drivers = pd.DataFrame(
-        _drivers(plan), columns=["Driver", "From the tables", "In the model", "Values"]
-    )
-    return Given(list(facts(recipe)), Grid.of(drivers, 3), Grid.of(fixed, 4, most=200))
+    drivers = pd.DataFrame(_drivers(plan), columns=["Driver", "Values", "Unit", "From the tables"])
+    return Given(list(facts(recipe)), Grid.of(drivers, 4), Grid.of(fixed, 5, most=200))
 
 
 def _setter(name: str, recipe: Recipe) -> str:
+    if name in (recipe.estimated or ()):
+        return "a first fit"
     return "model" if name in recipe.simulator.parameters and name not in recipe.fixed else "study"
 
 
@@ -80,13 +81,13 @@ def facts(recipe: Recipe) -> Iterator[tuple[str, str]]:
         )
     for name, how in plan.variations.items():
         causes = [*(":".join(term) for term in how.terms), *how.covariates]
-        scale = ", normally on its natural scale" * how.natural
+        scale = ", by a normal distribution in its own unit" * how.natural
         yield name, f"Varies with {' and '.join(causes)}{scale}."
     if plan.local:
         yield "From the tables", f"{'; '.join(_source(plan, name) for name in plan.local)}."
     if isinstance(simulator, OutsideSimulator):
         yield "Simulator", f"Outside pysbm: {simulator.described['runs']}"
-    else:
+    elif simulator.step is None:
         solver = simulator.to_dict()["solver"]
         settings = (f"{key} {value}" for key, value in solver.items() if value is not None)
         yield "Solver", f"{', '.join(settings).removeprefix('method ')}."
@@ -101,13 +102,16 @@ def _source(plan: Plan, name: str) -> str:
 
 def _start(plan: Plan) -> str:
     start = plan.start.start
-    is_cyclic = start.method == "steady" and vars(plan.simulator)["system"].seasonal
-    words = _STARTS["periodic" if is_cyclic else start.method].format(
-        "spin-up" if plan.data.has_spinup else "run's own"
-    )
+    method, unit, cycle = start.method, plan.simulator.time_unit, ""
+    if method == "periodic" or (method == "steady" and vars(plan.simulator)["system"].seasonal):
+        passes = (plan.forcings.spinups or plan.forcings.runs).values()
+        length = max(forcing.end - forcing.times[0] for forcing in passes)
+        # Constants have no cycle.
+        method = "periodic" if math.isfinite(length) else "steady"
+        cycle = f"{length:,.4g} {unit}{'' if length == 1 else 's'}"
+    words = _STARTS[method].format("spin-up" if plan.data.has_spinup else "run's own", cycle)
     if TOTAL in plan.start.parameters:
         words += f", the pools sharing {TOTAL}"
-    unit = plan.simulator.time_unit
     if start.span:
         words += f" of the first {start.span:,.6g} {unit}s"
     if start.duration:
@@ -115,7 +119,9 @@ def _start(plan: Plan) -> str:
     elif start.method == "spinup":
         words += f", repeated {counted(start.cycles, 'time')}"
     words += f", of the series {plan.reference}" * bool(plan.reference)
-    words += f", with inputs scaled to the measured {start.stock}" * bool(start.stock)
+    if start.stock:
+        words += f", with inputs scaled to the measured {start.stock}"
+        words += " before the run only" if plan.data.has_spinup else ", in the run too"
     if used := len({identity for rows in plan.used.values() for identity in rows.index}):
         words += f". Not scored, as they set the start: {counted(used, 'observation')}"
     return f"{words}."
@@ -171,15 +177,10 @@ def _drivers(plan: Plan) -> Iterator[tuple[str, str, str | None, str]]:
         values = [run.drivers[name].ravel() for run in runs if name in run.drivers]
         if values:
             low, high = (f"{f(np.concatenate(values)):.6g}" for f in (np.min, np.max))
-            yield (
-                name,
-                origins[name],
-                typeset(need.unit),
-                low if low == high else f"{low} to {high}",
-            )
+            yield name, low if low == high else f"{low} to {high}", need.unit, origins[name]
     for name, need in plan.simulator.events.items():
         amounts = np.concatenate(
             [run.events[name][1] for run in runs if name in run.events] or [np.empty(0)]
         )
         total = f"{counted(len(amounts), 'event')}, {readable(amounts.sum())} in all"
-        yield name, units.get(name, "no unit"), typeset(need.unit), total
+        yield name, total, need.unit, f"events, in {units.get(name, 'no unit')}"

@@ -8,13 +8,14 @@ import pandas as pd
 from pysbm import plots
 from pysbm.comparison.baseline import STREAM
 from pysbm.comparison.held_out import CrossValidation
+from pysbm.plots.series import quantity_of
 from pysbm.plots.style import entitle
 from pysbm.report.parts import Block, Grid, Section, decimals, picture, spread_over
 
 _GUIDE = (
     "Each model was fitted again without each fold, and then predicted it. Bias is prediction minus"
-    " observation. Honest 90 % intervals hold about 90 % of the observations. The baseline has no"
-    " process in it: it is the mean or seasonal cycle of the same training data."
+    " observation. Orange points lie outside their 90 % interval, as about one in ten should. The"
+    " baseline has no process in it: it is the mean or seasonal cycle of the same training data."
 )
 _MOST_PICTURES = 12
 
@@ -54,7 +55,7 @@ def skill_grid(skill: pd.DataFrame) -> Grid:
         "Bias": skill["bias"],
         "RMSE": skill["rmse"],
         "Baseline RMSE": skill["baseline_rmse"],
-        "Beats it": skill["beats_baseline"],
+        "Beats the baseline": skill["beats_baseline"],
         "Inside 90 %": (decimals(100 * skill["coverage"], 0) + " %").where(
             skill["coverage"].notna()
         ),
@@ -64,5 +65,5 @@ def skill_grid(skill: pd.DataFrame) -> Grid:
 
 def _panel(label: str, rows: pd.DataFrame, ax: Any) -> None:
     plots.observed_predicted(rows, ax=ax)
-    ax.xaxis.label.set_text("predicted")
-    entitle(ax, f"{label}: {rows['variable'].iloc[0]}, held out")
+    ax.xaxis.label.set_text("predicted without its fold")
+    entitle(ax, f"{label}: {quantity_of(rows)}")

@@ -16,6 +16,7 @@ from pysbm.report.parts import (
     Section,
     decimals,
     interval,
+    percent,
     picture,
     readable,
     spread_over,
@@ -26,32 +27,35 @@ if TYPE_CHECKING:
 
 _MOST_LAYERS = 6
 _TITLES = {"stock": "Stock", "soc": "Carbon", "bulk_density": "Bulk density"}
+_UNITS = {"stock": "kg/m²", "soc": "g/kg", "bulk_density": "g/cm³"}
 
 
 def stocks(maps: "Maps", survey: "Survey", label: str, probability: float) -> Section:
     whole, preview = maps.totals.iloc[-1], maps.preview
-    span, percent = _span(whole), f"{100 * probability:g} %"
+    span, level = _span(whole), percent(probability)
     within = interval(maps.totals["total_lower"], maps.totals["total_upper"])[-1]
     remarks = [
         f"The {readable(whole['area_ha'])} ha hold {readable(whole['total'])} t of organic carbon "
-        f"at {span}{f' ({percent} interval: {within} t)' * bool(within)}, or "
-        f"{readable(whole['mean'])} kg/m². The method is {label}, from {len(survey):,} profiles.",
+        f"at {span}{f' ({level} interval: {within} t)' * bool(within)}, or "
+        f"{readable(whole['mean'])} kg/m².",
+        f"The method is {label}, from {len(survey):,} profiles. "
         f"In {100 * whole['outside_range']:.0f} % of the area, at least one of the "
         f"{len(survey.features)} covariates is outside its range at the cores.",
     ]
     width = preview["column_stock_upper"] - preview["column_stock_lower"]
     outside = preview["outside_range"]
+    counts = (0, max(float(outside.max()), 1))
     pictures = [
         _map(preview["column_stock"], f"Stock at {span}, and the cores", sites=survey.sites),
-        _map(width.assign_attrs(units="kg m-2"), f"Width of its {percent} interval", "Purples"),
-        _map(outside, "Covariates out of range", "Reds", limits=(0, max(float(outside.max()), 1))),
+        _map(width.assign_attrs(units="kg m-2"), f"Width of its {level} interval", "Purples"),
+        _map(outside, "Number of covariates out of range", "Reds", limits=counts),
     ]
     guide = (
         "A cell's interval is for a new core there. That of a total is much narrower, since the "
         "errors of cells largely cancel. It assumes that cores were placed blind to carbon."
     )
-    blocks = [Block(pictures, remarks, _totals(maps.totals, percent, "kg/m²"))]
-    return Section("stocks", "Carbon stocks", blocks, guide)
+    blocks = [Block(pictures, remarks, _totals(maps.totals, level, "kg/m²"))]
+    return Section("stocks", "Carbon stocks", blocks, guide, answers=True)
 
 
 def layers(maps: "Maps") -> Section:
@@ -91,8 +95,8 @@ def validation(found: "Validation", label: str, probability: float) -> Section:
     guide = "Every prediction is of a location that neither the fit nor its tuning saw."
     if found.block_m:
         guide += (
-            " Random folds tell of filling in between the cores, and blocks of "
-            f"{found.block_m:,.0f} m of ground that has none."
+            " Random folds test the map between the cores. Block folds, "
+            f"{found.block_m:,.0f} m wide, test it on ground that has none."
         )
     return Section("validation", "Against held-out measurements", blocks, guide)
 
@@ -101,7 +105,7 @@ def depth_functions(fits: pd.DataFrame) -> Section:
     groups = fits.dropna(subset="rmse").groupby(["variable", "function"], sort=False)
     table = groups.agg(n=("rmse", "size"), rmse=("rmse", "mean"), r2=("r2", "mean")).reset_index()
     table["variable"] = table["variable"].map(_TITLES)
-    table.columns = ["Of", "Function", "Profiles", "Mean RMSE", "Mean R²"]
+    table.columns = ["Variable", "Function", "Profiles", "Mean RMSE", "Mean R²"]
     guide = (
         "How closely each function follows single profiles, in g/kg and g/cm³. More coefficients "
         "always fit closer, which says nothing of how well they can be mapped."
@@ -110,19 +114,19 @@ def depth_functions(fits: pd.DataFrame) -> Section:
 
 
 def process(maps: "Maps", probability: float) -> Section:
-    mean, percent = maps.preview["prediction"], f"{100 * probability:g} %"
+    mean, level = maps.preview["prediction"], percent(probability)
     name, unit = mean.attrs["long_name"], mean.attrs.get("units", "")
     width = maps.preview["prediction_upper"] - maps.preview["prediction_lower"]
     width = width.assign_attrs(mean.attrs)
     pictures = [
         *_by_layer(mean, name),
-        *_by_layer(width, f"Width of {percent} interval", "Purples"),
+        *_by_layer(width, f"Width of {level} interval", "Purples"),
     ]
     guide = (
         "The posterior mean under each cell's drivers. Intervals hold the uncertainty of the "
         "parameters and of new sites, but not that of the drivers or of the model's structure."
     )
-    block = Block(pictures, list(maps.notes), _totals(maps.totals, percent, unit))
+    block = Block(pictures, list(maps.notes), _totals(maps.totals, level, unit))
     return Section("process", "The process model", [block], guide)
 
 
@@ -148,13 +152,13 @@ def _spans(table: pd.DataFrame) -> Sequence[str]:
     return [_span(row) if "top_cm" in row else "" for _, row in table.iterrows()]
 
 
-def _totals(table: pd.DataFrame, percent: str, unit: str) -> Grid:
+def _totals(table: pd.DataFrame, level: str, unit: str) -> Grid:
     shown = {"Depth": _spans(table)}
     for name, title, of in [("mean", "Mean", unit), ("total", "Total", "t")]:
         if name in table:
             shown[title + f" ({of})" * bool(of)] = table[name]
             ends = interval(table[f"{name}_lower"], table[f"{name}_upper"])
-            shown[f"{percent} interval of the {name}"] = ends
+            shown[f"{level} interval of the {name}"] = ends
     return Grid.of(pd.DataFrame(shown))
 
 
@@ -164,7 +168,7 @@ def _verdict(row: pd.Series, probability: float) -> str:
     scheme = row["scheme"].removesuffix("s")
     return (
         f"With {scheme} folds the map {skill} the stock at {_span(row)}, and its "
-        f"{100 * probability:g} % intervals hold {100 * row['coverage']:.0f} % of the measurements."
+        f"{percent(probability)} intervals hold {100 * row['coverage']:.0f} % of the measurements."
     )
 
 
@@ -172,13 +176,14 @@ def _scores(scores: pd.DataFrame) -> Grid:
     wide = scores.set_index(["variable", "top_cm", "bottom_cm"])
     rows = wide.index.unique()
     names = rows.to_frame(index=False)
-    shown = {"Of": names["variable"].map(_TITLES).fillna("Stock"), "Depth": _spans(names)}
+    kinds = names["variable"].replace("column_stock", "stock")
+    shown = {"Variable": kinds.map(_TITLES), "Depth": _spans(names), "Unit": kinds.map(_UNITS)}
     for scheme, part in wide.groupby("scheme", sort=False):
         part = part.reindex(rows).reset_index()
         shown |= {"n": part["n"], f"R², {scheme}": decimals(part["r2"], 2)}
         shown |= {f"RMSE, {scheme}": part["rmse"], f"Bias, {scheme}": decimals(part["bias"], 2)}
         shown |= {f"Covered, {scheme}": decimals(100 * part["coverage"], 0) + " %"}
-    return Grid.of(pd.DataFrame(shown), 2)
+    return Grid.of(pd.DataFrame(shown), 3)
 
 
 def _comparison(scores: pd.DataFrame, column: pd.DataFrame, probability: float) -> Block:

@@ -11,13 +11,14 @@ from pysbm.comparison.wording import unbeaten
 from pysbm.plots.misfit import error_parts, residuals
 from pysbm.plots.scores import rows_height
 from pysbm.report.held_out import skill_grid
-from pysbm.report.parts import Block, Grid, Section, interval, picture, readable
+from pysbm.report.parts import Block, Grid, Picture, Section, picture, with_interval
 
 _GUIDE = (
     "The squared error has three parts: bias (the mean is off), variance (the swings are too large"
     " or too small) and phase (they come at the wrong times, or are noise). NRMSE is the RMSE over"
     " the observed mean. If calibration lowers NRMSE but not r, it has rescaled the model without"
     " improving its pattern. Residuals that follow a driver point to a missing or wrong response."
+    " Ranges hold 90 % of the draws."
 )
 _MOST_STREAMS, _MOST_RESIDUAL_PICTURES = 10, 4
 
@@ -37,7 +38,7 @@ def section(results: Mapping[str, Mismatch], scores: pd.DataFrame, skill: pd.Dat
     return Section("Mismatch", "Where do the models go wrong?", blocks, _GUIDE)
 
 
-def _residuals(found: Mismatch) -> list:
+def _residuals(found: Mismatch) -> list[Picture]:
     """Draw what the residuals follow most, and the season."""
     tests = found.patterns.drop_duplicates(["variable", "against"])
     tests = tests.assign(seasonal=tests["against"] == SEASON)
@@ -58,7 +59,5 @@ def _before_and_after(scores: pd.DataFrame) -> Grid:
         "Observed mean": scores["observed_mean"],
     }
     for name, header in {"mean": "Modelled mean", "nrmse": "NRMSE", "r": "r"}.items():
-        ranges = interval(scores[f"{name}_q05"], scores[f"{name}_q95"])
-        pairs = zip(scores[f"{name}_median"], ranges, strict=True)
-        shown[header] = [f"{readable(median)} ({span})" * bool(span) for median, span in pairs]
+        shown[header] = with_interval(*(scores[f"{name}_{q}"] for q in ("median", "q05", "q95")))
     return Grid.of(pd.DataFrame(shown), 3)

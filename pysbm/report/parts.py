@@ -3,7 +3,7 @@
 import base64
 import io
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,9 +11,10 @@ import matplotlib
 import pandas as pd
 from matplotlib.figure import Figure
 
-from pysbm.plots.style import HEIGHT, WIDTH, typeset
+from pysbm.plots.style import HEIGHT, LONGEST_TICK, WIDTH, typeset
 
 MOST_ROWS = 40
+MOST_SERIES = 4
 # Text stays text, which is quick, and lets the browser find a font for any script.
 _SVG: dict[Any, Any] = {
     "svg.fonttype": "none",
@@ -51,9 +52,7 @@ class Grid:
         """Show a table, or rows from all through a long one, without its empty columns."""
         text = table.iloc[spread_over(range(len(table)), most)].astype(object).map(readable)
         if "Unit" in text:
-            text["Unit"] = [
-                typeset(unit).replace(" ", "\N{NO-BREAK SPACE}") for unit in text["Unit"]
-            ]
+            text["Unit"] = text["Unit"].map(typeset)
         filled = (text != "").any().to_numpy()
         text = text.loc[:, filled]
         rows = text.to_numpy().tolist()
@@ -72,12 +71,16 @@ class Block:
 
 @dataclass(frozen=True)
 class Section:
-    """A part of the page. ``name`` is its link, and ``guide`` says how to read it."""
+    """A part of the page. ``name`` is its link, and ``guide`` says how to read it.
+
+    If it ``answers`` the page's question, its first remark is set apart as the verdict.
+    """
 
     name: str
     title: str
     blocks: Sequence[Block]
     guide: str = ""
+    answers: bool = False
 
 
 def picture(
@@ -104,6 +107,17 @@ def picture(
     return Picture(f"data:image/svg+xml;base64,{base64.b64encode(svg).decode()}", description, wide)
 
 
+def margin_for(names: Iterable[str]) -> float:
+    """Return the left margin of a picture whose vertical ticks are these names, in inches."""
+    return max(0.8, 0.2 + 0.085 * min(max(map(len, names)), LONGEST_TICK))
+
+
+def panels_of(rows: pd.DataFrame) -> Any:
+    """Group rows into pictures: a site each, or a series each where a site has many."""
+    crowded = rows.groupby("site")["series"].nunique().max() > MOST_SERIES
+    return rows.groupby(["site", "series"] if crowded else ["site"])
+
+
 def readable(value: Any) -> str:
     """Word a cell: three figures for a number, or all those before its point."""
     if pd.isna(value):
@@ -120,7 +134,13 @@ def readable(value: Any) -> str:
 
 def moments(times: pd.Series) -> pd.Series:
     """Word times in full: to three figures, 2019.5 would be another year."""
-    return times.map(lambda time: f"{time:.10g}" if isinstance(time, float) else readable(time))
+    return times.map(
+        lambda time: f"{time:.10g}" if isinstance(time, float) else readable(time), "ignore"
+    )
+
+
+def percent(share: float) -> str:
+    return f"{100 * share:g} %"
 
 
 def decimals(values: pd.Series, places: int) -> pd.Series:
@@ -130,6 +150,11 @@ def decimals(values: pd.Series, places: int) -> pd.Series:
 def interval(lower: pd.Series, upper: pd.Series) -> list[str]:
     pairs = zip(lower, upper, strict=True)
     return ["" if pd.isna(low) else f"{readable(low)} to {readable(high)}" for low, high in pairs]
+
+
+def with_interval(middle: pd.Series, lower: pd.Series, upper: pd.Series) -> list[str]:
+    pairs = zip(middle, interval(lower, upper), strict=True)
+    return [f"{readable(value)} ({span})" * bool(span) for value, span in pairs]
 
 
 def spread_over[T](items: Sequence[T], most: int) -> list[T]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 import pandas as pd
 
 from pysbm.plots.screening import sensitivity
-from pysbm.report.parts import Block, Section, picture, spread_over
+from pysbm.report.parts import Block, Section, margin_for, picture, spread_over
 from pysbm.tables.problems import counted, listed
 
 _MOST_OUTPUTS = 4
@@ -21,8 +21,9 @@ def section(tables: Mapping[str, pd.DataFrame], statistic: str) -> Section:
         for label, rows in table.groupby("model", sort=False):
             block = blocks.setdefault(label, Block(heading=label))
             block.remarks.extend(f"{_METHODS[method]}: {text}" for text in _remarks(method, rows))
+            margin = margin_for(rows["parameter"])
             block.pictures.extend(
-                picture(f"{_METHODS[method]} of {output}", sensitivity, rows, output)
+                picture(f"{_METHODS[method]} of {output}", sensitivity, rows, output, margin=margin)
                 for output in _shown(rows)
             )
     guide = (
@@ -30,7 +31,7 @@ def section(tables: Mapping[str, pd.DataFrame], statistic: str) -> Section:
         " shares range over the prior, so a wide prior makes a parameter matter more. A partial"
         " correlation beyond ±0.5 counts as strong."
     )
-    return Section("sensitivity", "Which parameters matter", list(blocks.values()), guide)
+    return Section("sensitivity", "Which parameters matter?", list(blocks.values()), guide)
 
 
 def _shown(rows: pd.DataFrame) -> list[str]:

@@ -15,6 +15,7 @@ from pysbm.report.parts import (
     Section,
     decimals,
     interval,
+    percent,
     picture,
     spread_over,
 )
@@ -26,7 +27,7 @@ _MOST_PICTURES = 6
 def budgets(tables: Mapping[str, pd.DataFrame], probability: float) -> Section:
     """``tables`` holds each model's result of ``annual_budgets``."""
     guide = (
-        f"The model's flux summed over each calendar year, with {100 * probability:g} % intervals. "
+        f"The model's flux summed over each calendar year, with {percent(probability)} intervals. "
         "These hold the uncertainty of the parameters alone. The misfit is by how much the model "
         "lies above or below the measurements of that year, on the days that have one."
     )
@@ -51,7 +52,8 @@ def _budget(label: str, table: pd.DataFrame) -> Block:
         shown[f"{name} (%)"] = share + " (" + lower + " to " + upper + ")"
     shown["Observations"] = whole["observations"].where(whole["observations"] > 0).astype("Int64")
     shown["Misfit (%)"] = decimals(100 * whole["misfit"], 0)
-    remarks = ["* The drivers cover only part of this year."] * (not whole["complete"].all())
+    starred = "The drivers cover only part of each year with a *, and its total is of that part."
+    remarks = [] if whole["complete"].all() else [starred]
     if failed := table.attrs.get("failed_draws"):
         remarks.append(f"{counted(failed, 'draw')} could not be solved and count for nothing.")
     pictures = _pictures("Annual totals", plots.budgets, table)
@@ -85,7 +87,7 @@ def _schemes(label: str, table: pd.DataFrame) -> Block:
     if set(SCHEMES) - set(table["scheme"]) == {REGRESSION}:
         remarks.append("The regression scheme needs covariates, and five years or more.")
     if table["ess"].median() < 15:
-        remarks.append("The log densities rest on few draws, so they are rough and too low.")
+        remarks.append("The log densities rest on few draws, so they are rough.")
     if doubtful := len(table[~table["converged"]].drop_duplicates("year")):
         remarks.append(
             f"For {counted(doubtful, 'year')}, a refit has not converged or is an approximation "

@@ -11,9 +11,12 @@ from matplotlib.patches import FancyArrowPatch
 
 from pysbm import plots
 from pysbm.errors import FitError
-from pysbm.models import con
+from pysbm.models import con, forest, himmeli, rothc
+from pysbm.plots.diagram import diagram_height
 from pysbm.plots.series import distinct_uncertainties
+from pysbm.plots.style import WIDTH, literal, typeset
 from pysbm.report.parts import Grid, picture, readable, spread_over
+from pysbm.report.predictions import together
 
 
 @pytest.fixture
@@ -135,3 +138,69 @@ def test_log_axes_are_for_positive_values_of_different_sizes(ax, lowest, scale):
     values = [lowest, 60, 100]
     plots.observed_predicted(fitted_rows().assign(value=values, median=values), log=True, ax=ax)
     assert (ax.get_xscale(), ax.get_yscale()) == (scale, scale)
+
+
+def predicted_rows(**labels):
+    rows = pd.DataFrame({"time": [0.0, 10.0], "median": labels.pop("median")})
+    rows = rows.assign(site="", series="", variable="soc", unit="", uncertainty="parameters")
+    return rows.assign(lower=rows["median"] - 1, upper=rows["median"] + 1, **labels)
+
+
+@pytest.mark.parametrize("kind", ["model", "scenario", "depth"])
+def test_each_model_scenario_or_depth_of_a_prediction_has_its_own_curve(ax, kind):
+    parts = [predicted_rows(median=[5, end], **{kind: name}) for name, end in (("a", 3), ("b", 9))]
+    plots.prediction(pd.concat(parts), ax=ax)
+    assert [line.get_ydata().tolist() for line in ax.lines] == [[5, 3], [5, 9]]
+    assert ax.get_legend().get_title().get_text() == kind
+
+
+def test_the_models_projections_are_drawn_and_tabulated_together():
+    parts = [predicted_rows(median=[5, end], model=name) for name, end in (("a", 3), ("b", 9))]
+    block = together(pd.concat(parts, ignore_index=True), "year")
+    assert len(block.pictures) == 1
+    assert [row[1:4] for row in block.grid.rows] == [["a", "10", "3"], ["b", "10", "9"]]
+
+
+def test_a_steady_state_has_no_time_but_is_tabulated():
+    rows = predicted_rows(median=[5, 3], site=["a", "b"], time=np.nan)
+    assert [row[1:3] for row in together(rows, "year").grid.rows] == [["a", "5"], ["b", "3"]]
+
+
+def test_the_fits_of_several_models_are_not_averaged_into_one_curve(ax):
+    with pytest.raises(FitError, match="several models"):
+        plots.fitted(pd.concat(fitted_rows().assign(model=name) for name in "ab"), ax=ax)
+
+
+def test_fits_of_the_same_observations_share_a_scale():
+    rows = fitted_rows().assign(value=[0.0, 5, 10])
+    fits = (rows.assign(expected_lower=1, expected_upper=9, upper=top) for top in (11, 15))
+    assert len({plots.fitted(fit, ax=Figure().add_subplot()).get_ylim() for fit in fits}) == 1
+
+
+@pytest.mark.parametrize("model", [rothc, himmeli, forest], ids=lambda model: model.name)
+def test_a_diagram_has_every_pool_and_no_label_runs_off_it(model):
+    figure = Figure(figsize=(WIDTH, diagram_height(model)))
+    texts = plots.flow_diagram(model, ax=figure.add_axes((0, 0, 1, 1))).texts
+    pools = {name for name, pool in model.system.pools.items() if pool.substance}
+    assert pools <= {text.get_text() for text in texts}
+    figure.draw_without_rendering()
+    assert all(figure.bbox.count_contains(t.get_window_extent().corners()) == 4 for t in texts)
+
+
+@pytest.mark.parametrize(
+    ("unit", "shown"),
+    [
+        ("umol CO2 m-2 s-1", "µmol CO2 m⁻² s⁻¹"),
+        ("kg N2O-N ha^-1", "kg N2O-N ha⁻¹"),
+        ("J mol-1 K-1", "J mol⁻¹ K⁻¹"),
+        ("m3/m3", "m³/m³"),
+        ("m^1.5", "m^1.5"),
+        ("1e-3 g", "1e-3 g"),
+    ],
+)
+def test_powers_are_raised_and_formulas_left(unit, shown):
+    assert typeset(unit) == shown
+
+
+def test_names_that_differ_at_the_end_stay_apart_when_shortened():
+    assert [literal(f"Rothamsted plot {n}", 10) for n in (1, 2)] == ["Rotha…ot 1", "Rotha…ot 2"]
