@@ -3,13 +3,15 @@
 import gc
 import math
 import sys
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from pysbm import __version__, study
+from pysbm.caches import explained
 from pysbm.errors import PysbmError, StudyError
 from pysbm.parallel import on_cluster
 
@@ -46,6 +48,17 @@ Scheduler = Annotated[
 ]
 
 
+@contextmanager
+def _plain_endings() -> Iterator[None]:
+    """Around each command, since Typer says nothing of Ctrl-C and takes any EOFError for one."""
+    try:
+        with explained():
+            yield
+    except KeyboardInterrupt:
+        print("\nStopped. Finished results are kept: run the command again.", file=sys.stderr)
+        raise
+
+
 def _version(asked: bool) -> None:
     if asked:
         print(f"pysbm {__version__}")
@@ -62,6 +75,7 @@ def _about(
 
 
 @app.command()
+@_plain_endings()
 def run(
     name: StudyName,
     out: Out = None,
@@ -76,18 +90,14 @@ def run(
     Run again, it reuses each finished fit whose inputs are unchanged.
     """
     path, chosen = study.locate(name), {"fixed": _fixed(assignments), "draws": draws, "seed": seed}
-    try:
-        with _working_on(scheduler):
-            if runner := study.runner_of(path):
-                folder = runner.run(path, out, **chosen, workers=workers, log=print)
-            else:
-                checked = _read(name, **chosen)
-                labels = ", ".join(checked.recipes)
-                print(f"Fitting {labels}. A model is compiled the first time it is used.")
-                folder = study.run(checked, out, workers=workers).folder
-    except KeyboardInterrupt:
-        print("\nStopped. Finished fits are kept: the same command resumes.", file=sys.stderr)
-        raise
+    with _working_on(scheduler):
+        if runner := study.runner_of(path):
+            folder = runner.run(path, out, **chosen, workers=workers, log=print)
+        else:
+            checked = _read(name, **chosen)
+            labels = ", ".join(checked.recipes)
+            print(f"Fitting {labels}. A model is compiled the first time it is used.")
+            folder = study.run(checked, out, workers=workers).folder
     print(f"Report: {folder / 'report.html'}")
 
 
@@ -108,6 +118,7 @@ def map_stocks(
 
 
 @app.command()
+@_plain_endings()
 def check(name: StudyName, assignments: Assignments = None) -> None:
     """Report all the problems of a study, without sampling."""
     if runner := study.runner_of(path := study.locate(name)):
@@ -128,6 +139,7 @@ def check(name: StudyName, assignments: Assignments = None) -> None:
 
 
 @app.command()
+@_plain_endings()
 def priors(
     name: StudyName,
     out: Annotated[
@@ -142,6 +154,7 @@ def priors(
 
 
 @app.command()
+@_plain_endings()
 def new(
     name: Annotated[str, typer.Argument(metavar="NAME", help="A bundled study, such as warming.")],
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to put the copy.")],
@@ -151,6 +164,7 @@ def new(
 
 
 @app.command()
+@_plain_endings()
 def predict(
     fits: Annotated[Path, typer.Argument(metavar="FITS", help="A results folder or a .nc file.")],
     file: Annotated[
@@ -182,6 +196,7 @@ def predict(
 
 
 @app.command()
+@_plain_endings()
 def models(
     name: Annotated[
         str | None, typer.Argument(metavar="[NAME]", help="A model, or file.py:name, to describe.")

@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Field
 
 from pysbm.errors import ModelError, check_keys
 from pysbm.outside import Command, Function, OutsideSimulator
-from pysbm.outside.programs import Program
+from pysbm.outside.programs import TIME_LIMIT, Program
 from pysbm.soil_model import SoilModel, SolverChoice
 from pysbm.solvers.settings import Solver
 from pysbm.system import System, printing
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from pysbm.calibration.recipe import Recipe
 
 _SETTINGS = ("priors", "fixed", "vary", "errors")
-_FOR_COMMANDS = ("files", "templates", "results", "time_limit")
+_FOR_COMMANDS = ("files", "templates", "results")
 _COLUMNS = {"date", "site", "series"}
 
 
@@ -47,6 +47,7 @@ class _Parameter(_Output):
     prior: Any = None
     lower: float | str | None = None
     upper: float | str | None = None
+    yearly: bool = False
 
 
 def _with_units(given: Any) -> Any:
@@ -87,7 +88,7 @@ class OutsideSpec(Options):
     files: Several[Path] = []
     templates: Several[Path] = []
     results: Annotated[Table, BeforeValidator(as_table)] | None = None
-    time_limit: Annotated[float, Field(gt=0, le=7 * 86_400)] = 600.0
+    time_limit: Annotated[float, Field(gt=0, le=7 * 86_400)] = TIME_LIMIT
 
     def load(self, name: str, home: Path) -> "OutsideModel":
         """Return the model, with relative paths taken from ``home``."""
@@ -113,6 +114,7 @@ class OutsideModel:
         ``parameters.csv`` and ``drivers.csv``, and writes ``results.csv``.
     parameters
         Per name: a default, a prior, or ``default, prior, lower, upper, unit, description``.
+        With ``yearly=True`` it is a column of the table instead, so that it can vary by year.
     drivers, events, outputs
         A list of names, or per name its unit, or ``unit, description``. Drivers also take
         ``default, lower, upper``.
@@ -126,7 +128,7 @@ class OutsideModel:
     results
         The file that a command writes, with any options of a ``Table`` of drivers.
     time_limit
-        Seconds after which a command and its children are killed; by default 600.
+        Seconds after which a run is stopped and counted as failed; by default 600.
     home
         The folder from which relative paths are taken; by default the current one.
 
@@ -150,16 +152,17 @@ class OutsideModel:
         spec = OutsideSpec.parse(settings, name)
         self.system = _declared(name, spec)
         options = {key: getattr(spec, key) for key in _FOR_COMMANDS if key in settings}
+        self._yearly = [key for key, parameter in spec.parameters.items() if parameter.yearly]
         self._program: Program
         if spec.command is not None and function is None:
-            folder = Path(home).absolute()
-            self._program = Command(spec.command, self.system.parameters, folder, **options)
+            given = (spec.command, spec.parameters.keys() - self._yearly, Path(home).absolute())
+            self._program = Command(*given, time_limit=spec.time_limit, **options)
         elif spec.command is not None or not callable(function):
             raise ModelError(f"{name} needs a function or a command, as in command=['./model'].")
         elif options:
             raise ModelError(f"Only a command has {', '.join(options)}, and {name} is a function.")
         else:
-            self._program = Function(function)
+            self._program = Function(function, spec.time_limit)
 
     @property
     def name(self) -> str:
@@ -181,7 +184,7 @@ class OutsideModel:
     def simulator(self, solver: SolverChoice = "auto") -> OutsideSimulator:
         if Solver.of(solver) != Solver():
             raise ModelError(f"{self.name} is an outside simulator, so it takes no solver.")
-        return OutsideSimulator(self.system, self._program)
+        return OutsideSimulator(self.system, self._program, yearly=self._yearly)
 
     def simulate(
         self, times: Any, params: Mapping[str, Any] | None = None, **tables: Any

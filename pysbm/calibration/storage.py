@@ -27,16 +27,20 @@ def save(fit: xr.DataTree, path: str | os.PathLike[str]) -> None:
     Trees from any PyMC sampler can be saved. To predict from one later, `adopt` it first.
     """
     require_fit(fit)
+    try:
+        with atomic_write(Path(path).expanduser()) as temporary:
+            write_fit(fit, temporary)
+    except OSError as error:
+        raise FitError(f"Cannot save the fit to {path}: {error.strerror or error}.") from error
+
+
+def write_fit(fit: xr.DataTree, path: Path) -> None:
+    """Like `save`, for a caller that makes the write atomic itself."""
     tree = xr.DataTree.from_dict(
         {node.path: _storable(node.to_dataset(inherit=False)) for node in fit.subtree}
     )
     tree.attrs = {"versions": library_versions(), **tree.attrs, "pysbm_format": FORMAT}
-    tree.attrs.pop("code", None)
-    try:
-        with atomic_write(Path(path).expanduser()) as temporary:
-            write_tree(tree, temporary)
-    except OSError as error:
-        raise FitError(f"Cannot save the fit to {path}: {error.strerror or error}.") from error
+    write_tree(tree, path)
 
 
 def write_tree(tree: xr.DataTree, path: Path) -> None:
@@ -103,6 +107,8 @@ def _storable(group: xr.Dataset) -> xr.Dataset:
         if variable.dtype == object or not isinstance(variable.dtype, np.dtype):
             group[name] = variable.dims, _uniform(variable.to_numpy())
         group[name].attrs = _storable_attrs(variable.attrs)
+        if variable.dtype.kind in "fiub" and variable.ndim and variable.size:
+            group[name].encoding = {"fletcher32": True}  # Damaged numbers would pass for draws.
     group.attrs = _storable_attrs(group.attrs)
     return group
 

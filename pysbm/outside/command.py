@@ -14,7 +14,7 @@ import pandas as pd
 
 from pysbm.errors import DataError, ModelError, Problems, unknown_name
 from pysbm.outside import processes
-from pysbm.outside.programs import Conditions, RunFailed
+from pysbm.outside.programs import TIME_LIMIT, Conditions, RunFailed
 from pysbm.tables import Table
 from pysbm.tables.reading import read_table
 
@@ -47,7 +47,7 @@ class Command:
         files: Sequence[Path] = (),
         templates: Sequence[Path] = (),
         results: Table | None = None,
-        time_limit: float = 600.0,
+        time_limit: float = TIME_LIMIT,
     ) -> None:
         self.arguments, self.time_limit = list(arguments), time_limit
         self.results = results or Table(path=RESULTS)

@@ -65,7 +65,7 @@ def execute(arguments: Sequence[str], folder: Path, time_limit: float) -> None:
             _tell_warden(folder, os.getpid(), process.pid)
             status = process.wait(time_limit)
         except subprocess.TimeoutExpired:
-            raise RunFailed(f"passed the time limit of {time_limit:g} s", timed_out=True) from None
+            raise RunFailed.overdue(time_limit) from None
         finally:
             warden.end_with_children(process.pid)
             process.wait()

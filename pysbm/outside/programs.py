@@ -8,10 +8,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 import cloudpickle
 import pandas as pd
+
+from pysbm.outside.deadline import Overdue, deadline
+
+TIME_LIMIT = 600.0
 
 
 class RunFailed(Exception):
@@ -20,6 +24,10 @@ class RunFailed(Exception):
     def __init__(self, cause: str, detail: str = "", timed_out: bool = False) -> None:
         super().__init__(cause, detail, timed_out)
         self.cause, self.detail, self.timed_out = cause, detail, timed_out
+
+    @classmethod
+    def overdue(cls, time_limit: float) -> Self:
+        return cls(f"passed the time limit of {time_limit:g} s", timed_out=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,14 +56,21 @@ class Program(Protocol):
 class Function:
     """A Python function of the parameters and a table of drivers."""
 
-    def __init__(self, function: Callable[[dict[str, float], pd.DataFrame], Any]) -> None:
-        self.function = function
+    def __init__(
+        self,
+        function: Callable[[dict[str, float], pd.DataFrame], Any],
+        time_limit: float = TIME_LIMIT,
+    ) -> None:
+        self.function, self.time_limit = function, time_limit
 
     def __call__(self, parameters: Mapping[str, float], conditions: Conditions) -> Any:
         drivers = conditions.table.copy(deep=False)
         drivers.attrs = {"site": conditions.site, "series": conditions.series}
         try:
-            return self.function(dict(parameters), drivers)
+            with deadline(self.time_limit):
+                return self.function(dict(parameters), drivers)
+        except Overdue:
+            raise RunFailed.overdue(self.time_limit) from None
         except (Exception, SystemExit) as error:
             raise RunFailed(f"raised {type(error).__name__}", str(error)) from None
 
@@ -66,7 +81,7 @@ class Function:
     @cached_property
     def _digest(self) -> str:
         try:
-            digest = hashlib.sha256(cloudpickle.dumps(self.function))
+            digest = hashlib.sha256(cloudpickle.dumps((self.function, self.time_limit)))
         except Exception:
             return secrets.token_hex()  # What cannot be recognised must never pass for unchanged.
         # A function that can be imported is pickled by its name alone.
@@ -74,11 +89,3 @@ class Function:
             inner = getattr(self.function, "func", self.function)
             digest.update(Path(inspect.getfile(inner)).read_bytes())
         return digest.hexdigest()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        # Spawned workers cannot import a function from a notebook or a model file.
-        return _unpickled, (cloudpickle.dumps(self.function),)
-
-
-def _unpickled(function: bytes) -> Function:
-    return Function(cloudpickle.loads(function))

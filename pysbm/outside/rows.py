@@ -26,6 +26,8 @@ class Rows:
     ----------
     given
         The time, drivers and rates of events in each row, for expressions to read.
+    period
+        The period of the run in which each row begins.
     """
 
     def __init__(self, system: System, run: Run, *, has_instants: bool) -> None:
@@ -40,13 +42,14 @@ class Rows:
             )
         else:
             events = [times for times, _ in run.forcing.events.values()]
-            times = np.unique(np.concatenate([run.forcing.times, run.times, *events]))
+            times = np.unique(np.concatenate([run.forcing.times, run.times, run.changes, *events]))
             times = times[(times >= start) & (times <= last)]
             forcing = regrid.averaged(system, run.forcing, np.append(times, last + _NEAR))
         self.times, self.widths = forcing.times, np.diff(forcing.times, append=forcing.end)
         self.given = {"time": self.times, **forcing.drivers}
         nudged = self.times - regrid.ROUNDING * self.widths
         self.wanted = np.searchsorted(nudged, run.times, "right") - 1
+        self.period = np.searchsorted(run.changes, 2 * self.times - nudged, "right")
         self._covered = run.times - self.times[self.wanted]
 
         table: dict[str, Any] = {"time": self.times}

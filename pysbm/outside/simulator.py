@@ -1,7 +1,9 @@
 """An outside program, as the simulator that calibration works with."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -26,16 +28,21 @@ KIND = "outside"
 class OutsideSimulator(SystemSimulator):
     """Runs ``program`` for the outputs that ``system`` names.
 
-    Without a program it is the description in a saved fit, which refuses to run.
+    Without a program it is the description in a saved fit, which refuses to run. The ``yearly``
+    parameters reach the program as columns of its table, and so can change within a run.
     See ``pysbm.calibration.simulator.Simulator``.
     """
 
     differentiable = False
 
     def __init__(
-        self, system: System, program: Program | None, described: Mapping[str, str] | None = None
+        self,
+        system: System,
+        program: Program | None,
+        described: Mapping[str, str] | None = None,
+        yearly: Collection[str] = (),
     ) -> None:
-        self.system, self.program = system, program
+        self.system, self.program, self.yearly = system, program, sorted(yearly)
         self.described = dict(described or {}) if program is None else program.describe()
         self.last_failure = ""
 
@@ -59,24 +66,27 @@ class OutsideSimulator(SystemSimulator):
     ) -> Results:
         if start.method != "given":
             raise ModelError(f"{self.name} is an outside simulator, which sets its own start.")
-        if any(run.periods > 1 for run in runs):
-            raise ModelError(
-                f"{self.name} is an outside simulator, whose parameters cannot change within a "
-                "run. They may vary by site, series or group, but not by year."
-            )
         if totals and self.step is None:
             raise ModelError(f"Means and totals over time need steps: give {self.name} a step.")
         runs = self._checked(runs)
         values = self._complete(values, runs, start)
-        job = Job(self, runs, list(values), [*instants.values()], [*totals.values()])
-        if any(map(is_tensor, values.values())):
+        values = {name: _by_run(value, runs) for name, value in values.items()}
+        if steady := [n for n in self.parameters if len(values[n]) > 1 and n not in self.yearly]:
+            raise ModelError(
+                f"{self.name} is given one value of {steady[0]} for a whole run. For it to vary by "
+                "year, declare it with yearly = true, and read it from the table of drivers."
+            )
+        names = [name for name, periods in values.items() for _ in periods]
+        columns = [column for periods in values.values() for column in periods]
+        job = Job(self, runs, names, [*instants.values()], [*totals.values()])
+        if any(map(is_tensor, columns)):
             import pytensor.tensor as xp
 
             from pysbm.outside.ops import RunOutside
 
-            solved = RunOutside(job)(_by_run(values, len(runs), xp))
+            solved = RunOutside(job)(xp.stack(columns, axis=1))
         else:
-            solved = job(_by_run(values, len(runs), np))
+            solved = job(np.reshape(columns, (-1, len(runs))).T)
             if not np.isfinite(solved).all():
                 raise SolverError(f"{self.name} could not be run. {self.last_failure}")
         return Results(
@@ -86,15 +96,19 @@ class OutsideSimulator(SystemSimulator):
         )
 
     def to_dict(self) -> dict[str, Any]:
-        return {"kind": KIND, "system": self.system.to_dict(), KIND: self.described}
+        yearly = {"yearly": self.yearly} if self.yearly else {}
+        return {"kind": KIND, "system": self.system.to_dict(), KIND: self.described} | yearly
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> Self:
-        return cls(System.from_dict(stored["system"]), None, stored[KIND])
+        return cls(System.from_dict(stored["system"]), None, stored[KIND], stored.get("yearly", ()))
 
 
 class Job:
-    """Some runs and what is wanted of them, as a function of the values called ``names``."""
+    """Some runs and what is wanted of them, as a function of the values called ``names``.
+
+    A name that is repeated has a value for each period of the runs.
+    """
 
     def __init__(
         self,
@@ -143,12 +157,19 @@ class Job:
         return results.reshape(*values.shape[:-2], *self.shape)
 
     def _run_one(self, item: tuple[int, Floats]) -> Floats:
-        rows, values = self.rows[item[0]], dict(zip(self.names, item[1], strict=True))
+        rows, by_period = self.rows[item[0]], defaultdict(list)
+        for name, value in zip(self.names, item[1], strict=True):
+            by_period[name].append(value)
+        values = {n: np.take(x, rows.period) if x[1:] else x[0] for n, x in by_period.items()}
+        yearly = {name: values[name] for name in self.simulator.yearly}
+        passed = {n: float(values[n]) for n in self.simulator.parameters if n not in yearly}
+        conditions = rows.conditions
+        if yearly:
+            conditions = replace(conditions, table=conditions.table.assign(**yearly))
         assert self.simulator.program is not None
-        passed = {name: float(values[name]) for name in self.simulator.parameters}
         with np.errstate(all="ignore"):
             try:
-                answer = self.simulator.program(passed, rows.conditions)
+                answer = self.simulator.program(passed, conditions)
                 known = {**rows.given, **values, **rows.outputs(answer, self.outputs)}
                 results = np.array(
                     [rows.instants(evaluate(e, known, np)) for e in self.instants]
@@ -164,13 +185,14 @@ class Job:
         return results
 
 
-def _by_run(values: Mapping[str, Any], runs: int, xp: Any) -> Any:
-    """Return an array of runs by names."""
-    columns = [
-        value.values[value.index] if isinstance(value, Varying) else value * np.ones(runs)
-        for value in values.values()
-    ]
-    return xp.stack(columns, axis=1) if columns else np.empty((runs, 0))
+def _by_run(value: Any, runs: Sequence[Run]) -> list[Any]:
+    """Return a vector over the runs for each period, or just one if no run sees a change."""
+    if not isinstance(value, Varying):
+        return [value * np.ones(len(runs))]
+    counts = np.array([run.periods for run in runs])
+    periods = np.minimum(np.arange(counts.max())[:, None], counts - 1)
+    index = value.index[np.cumsum(counts) - counts + periods]
+    return [value.values[places] for places in index[: 1 if (index == index[0]).all() else None]]
 
 
 def is_outside(variables: Iterable[Any]) -> bool:

@@ -8,8 +8,9 @@ from numbers import Integral
 from pysbm.errors import PysbmError
 from pysbm.parallel import cluster, local
 from pysbm.parallel.cluster import on_cluster
+from pysbm.parallel.faults import portable
 
-__all__ = ["available_cores", "available_workers", "on_cluster", "run_all"]
+__all__ = ["available_cores", "available_workers", "is_local", "on_cluster", "portable", "run_all"]
 
 
 def available_cores() -> int:
@@ -23,6 +24,11 @@ def available_workers() -> int:
     """Return how many calls ``run_all`` can make at once, for work that is dealt in batches."""
     client = cluster.CLIENT.get()
     return available_cores() if client is None else max(len(client.nthreads()), 1)
+
+
+def is_local() -> bool:
+    """Tell whether ``run_all`` works on this machine, and so with this machine's files."""
+    return cluster.CLIENT.get() is None
 
 
 def run_all[Item, Result](

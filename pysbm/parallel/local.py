@@ -72,7 +72,7 @@ def _serve(connection: Any, work: Any) -> None:
         try:
             result = function(items[index])
             sys.stdout.flush()  # Workers are killed when done, which would lose buffered text.
-            connection.send((result, None))
+            connection.send_bytes(cloudpickle.dumps((result, None)))
         except Exception as error:
             connection.send((None, portable(error)))
 

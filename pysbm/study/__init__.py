@@ -2,6 +2,8 @@
 
 import lazy_loader
 
+from pysbm.caches import explained as _explained
+
 # Resolved on first use, so that copying a bundled study does not import PyMC.
 __getattr__, __dir__, __all__ = lazy_loader.attach(
     __name__,
@@ -14,3 +16,4 @@ __getattr__, __dir__, __all__ = lazy_loader.attach(
         "running": ["Results", "run"],
     },
 )
+__getattr__ = _explained()(__getattr__)

@@ -5,9 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from pysbm import datasets
+from pysbm.calibration.error_settings import merged
 from pysbm.datasets.wetland import FluxnetWetland
 from pysbm.errors import Problems, StudyError, unknown_name
-from pysbm.tables import Data, DataSpec
+from pysbm.tables import Data, DataSpec, Stream
+from pysbm.tables.problems import spelt_as
 from pysbm.tables.rothc import RothCFile
 
 _READERS = {"fluxnet_wetland": FluxnetWetland, "rothc": RothCFile}
@@ -43,8 +45,13 @@ def _named_dataset(keys: dict[str, Any], path: Path) -> Data:
     )
     folder, spec = path.absolute().parent, DataSpec.parse(others, path.name)
     data, changes = reader.load(folder), spec.arguments(folder)
-    for key in ("units", "streams"):
-        changes[key] = {**getattr(data, key), **changes[key]}
+    changes["units"], streams = data.units | spec.units, data.streams
+    for written, stream in spec.streams.items():
+        variable = spelt_as(written, streams)
+        usual = streams.get(variable, Stream())
+        errors = {"errors": merged(usual.errors, stream.errors)}
+        streams[variable] = usual.model_copy(update=stream.model_dump(exclude_unset=True) | errors)
+    changes["streams"] = streams
     return data.replace(**{key: changes[key] for key in others}) if others else data
 
 

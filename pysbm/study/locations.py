@@ -1,6 +1,6 @@
 """Finding study files, the bundled ones included, and copying one to start from."""
 
-import shutil
+from contextlib import ExitStack
 from pathlib import Path
 
 from pysbm.errors import StudyError, unknown_name
@@ -53,6 +53,12 @@ def new(name: str, folder: str | Path) -> Path:
     if taken := sorted(path.name for path in copies if path.exists(follow_symlinks=False)):
         raise StudyError(f"{folder} already holds {', '.join(taken)}. Choose another folder.")
     folder.mkdir(parents=True, exist_ok=True)
-    for target, path in copies.items():
-        shutil.copyfile(path, target)
+    with ExitStack() as undo:  # Half a copy would stand in the way of the next attempt.
+        for target, path in copies.items():
+            undo.callback(target.unlink, missing_ok=True)
+            try:
+                target.write_bytes(path.read_bytes())
+            except OSError as error:
+                raise StudyError(f"Cannot write {target}: {error.strerror}.") from error
+        undo.pop_all()
     return folder / STUDY_FILE

@@ -16,7 +16,7 @@ from pysbm.calibration.prediction import DEFAULT_DRAWS, predict, scenario_effect
 from pysbm.calibration.recipe import required_recipe
 from pysbm.calibration.scenarios import Scenario
 from pysbm.errors import Problems, StudyError
-from pysbm.study.spec import MAX_TIMES, Conditions, Outline, Projection, Quantity, parsed
+from pysbm.study.spec import MAX_TIMES, Conditions, Outline, Projection, Quantity, Sheets, parsed
 from pysbm.tables.spelling import SECONDS, time_unit_name
 from pysbm.tables.writing import stacked
 
@@ -26,29 +26,34 @@ _BATCH = 10_000_000
 
 @dataclass(frozen=True)
 class Outlook:
-    """The predictions to make. Paths in them start from ``folder``."""
+    """The predictions to make. It holds their tables, so that workers need no files.
 
-    folder: Path
+    ``baseline`` has the tables of the projection, and each scenario has those with its own on top.
+    """
+
     projection: Projection | None = None
-    scenarios: Mapping[str, Conditions] = field(default_factory=dict)
+    baseline: Sheets = field(default_factory=dict)
+    scenarios: Mapping[str, Sheets] = field(default_factory=dict)
     quantities: Mapping[str, Quantity] = field(default_factory=dict)
 
     @classmethod
     def read(cls, outline: Outline, folder: Path, problems: Problems) -> Self:
         """Keep the parts that are valid, and note the faults of the others."""
-        projection = None
+        projection, baseline, scenarios, quantities = None, {}, {}, {}
         if outline.projection is not None or outline.scenarios:
-            projection = parsed(Projection, outline.projection or {}, "projection", problems)
-        scenarios, quantities = {}, {}
+            asked = parsed(Projection, outline.projection or {}, "projection", problems)
+            with problems.noted("projection"):
+                projection, baseline = asked, asked.read(folder) if asked else {}
         for name, given in outline.scenarios.items():
             if given == {}:
                 problems.add(f"scenarios.{name} changes nothing. Give drivers, events or sites.")
             elif scenario := parsed(Conditions, given, f"scenarios.{name}", problems):
-                scenarios[name] = scenario
+                with problems.noted(f"scenarios.{name}"):
+                    scenarios[name] = baseline | scenario.read(folder)
         for name, given in outline.quantities.items():
             if quantity := parsed(Quantity, given, f"quantities.{name}", problems):
                 quantities[name] = quantity
-        return cls(folder, projection, scenarios, quantities)
+        return cls(projection, baseline, scenarios, quantities)
 
     @property
     def names(self) -> list[str]:
@@ -58,74 +63,77 @@ class Outlook:
     def check(self, plan: Plan) -> None:
         """Set up every prediction without solving anything, and raise all faults together."""
         problems = Problems()
-        if (projection := self.projection) is not None:
+        if self.projection is not None:
             with problems.noted("projection"):
-                asked = (
-                    projection_times(projection, plan),
-                    projection.outputs,
-                    _select(projection),
-                )
-                tables = projection.tables(self.folder)
-                baseline = Scenario(plan, tables, *asked)
-                for name, scenario in self.scenarios.items():
+                asked = self._asked(plan)
+                baseline = Scenario(plan, self.baseline, **asked)
+                for name, tables in self.scenarios.items():
                     with problems.noted(f"scenarios.{name}"):
-                        Scenario(plan, tables | scenario.tables(self.folder), *asked, baseline)
+                        Scenario(plan, tables, **asked, started_as=baseline)
         for name, quantity in self.quantities.items():
             with problems.noted(f"quantities.{name}"):
-                asked = (_as_times([quantity.time]), [quantity.output], _select(quantity))
-                [(_, rows)] = Scenario(plan, {}, *asked).measured
+                [(_, rows)] = Scenario(plan, {}, **_asked_by(quantity)).measured
                 if len(rows) > 1:
-                    raise StudyError(f"It fits {len(rows)} runs. Choose one by site and series.")
+                    raise StudyError(
+                        f"It has {len(rows)} values. Choose one by site, series or depths."
+                    )
         problems.raise_all()
 
     def tables(self, fit: xr.DataTree, seed: int) -> dict[str, pd.DataFrame]:
         """Return those asked for of the tables ``projection``, ``scenarios`` and ``quantities``."""
         found = {"quantities": self.quantity_table(fit, seed)} if self.quantities else {}
-        if (projection := self.projection) is None:
+        if self.projection is None:
             return found
-        plan, tables = required_recipe(fit).plan, projection.tables(self.folder)
+        plan = required_recipe(fit).plan
         found["projection"] = self.projected(plan, partial(predict, fit), seed)
-        effects = {}
-        for name, own in self.scenarios.items():
-            effect = partial(scenario_effect, fit, tables | own.tables(self.folder), tables)
-            effects[name] = self._in_batches(plan, effect, seed)
+        effects = {
+            name: self._in_batches(plan, partial(scenario_effect, fit, tables, self.baseline), seed)
+            for name, tables in self.scenarios.items()
+        }
         return found | ({"scenarios": stacked(effects, "scenario")} if effects else {})
 
     def projected(self, plan: Plan, simulate: Callable[..., xr.Dataset], seed: int) -> pd.DataFrame:
         """Summarise the projection by a function that takes the keywords of ``predict``."""
-        assert self.projection is not None
-        return self._in_batches(
-            plan, partial(simulate, **self.projection.tables(self.folder)), seed
-        )
+        return self._in_batches(plan, partial(simulate, **self.baseline), seed)
+
+    def _asked(self, plan: Plan) -> dict[str, Any]:
+        projection = self.projection
+        assert projection is not None
+        asked = projection.model_dump(include={"outputs", "depths", "totals"})
+        return asked | {"times": projection_times(projection, plan), "select": _select(projection)}
 
     def _in_batches(
         self, plan: Plan, simulate: Callable[..., xr.Dataset], seed: int
     ) -> pd.DataFrame:
-        projection = self.projection
-        assert projection is not None
-        times, tables = projection_times(projection, plan), projection.tables(self.folder)
-        measured = Scenario(plan, tables, times, projection.outputs, _select(projection)).measured
-        rows = pd.concat([rows[["site", "series", "time"]] for _, rows in measured])
+        assert self.projection is not None
+        asked, draws = self._asked(plan), self.projection.draws
+        measured = Scenario(plan, self.baseline, **asked).measured
+        rows = pd.concat(
+            [rows.filter(["site", "series", "time", "top_cm"]) for _, rows in measured]
+        )
         sites = np.unique(rows["site"])
-        values = rows.nunique().prod() * len(measured) * (projection.draws or DEFAULT_DRAWS)
-        batches = np.array_split(sites, min(values // _BATCH + 1, len(sites)))
-        asked = {"times": times, "outputs": projection.outputs, "draws": projection.draws}
-        selections = (_select(projection) | {"site": list(batch)} for batch in batches)
-        parts = [_summary(simulate(**asked, select=s, random_seed=seed)) for s in selections]
-        return pd.concat(parts, ignore_index=True)
+        values = rows.nunique().clip(lower=1).prod() * len(measured) * (draws or DEFAULT_DRAWS)
+        parts, select = [], asked.pop("select")
+        for batch in np.array_split(sites, min(values // _BATCH + 1, len(sites))):
+            chosen = select | {"site": list(batch)}
+            parts.append(_summary(simulate(**asked, select=chosen, draws=draws, random_seed=seed)))
+        table = pd.concat(parts, ignore_index=True)
+        # A total must not pass for the rate that was observed under its name.
+        return table.assign(variable="total " + table["variable"]) if asked["totals"] else table
 
     def quantity_table(self, fit: xr.DataTree, seed: int) -> pd.DataFrame:
         """Return each quantity at the posterior mean parameters, and its posterior summary."""
         means = fit["posterior"].to_dataset().mean(["chain", "draw"], keepdims=True)
         at_mean = xr.DataTree.from_dict({"/": xr.Dataset(attrs=fit.attrs), "posterior": means})
+        at_mean.encoding = fit.encoding
         rows = []
         for name, quantity in self.quantities.items():
-            asked = (_as_times([quantity.time]), quantity.output)
+            # At the mean, a year that was not fitted is a typical one, and not a single draw.
             point, spread = (
-                _summary(predict(draws, *asked, select=_select(quantity), random_seed=seed))
-                .query("uncertainty == 'sites'")
-                .iloc[0]
-                for draws in (at_mean, fit)
+                _summary(predict(draws, **_asked_by(quantity), random_seed=seed))
+                .set_index("uncertainty")
+                .loc[uncertainty]
+                for draws, uncertainty in ((at_mean, "parameters"), (fit, "sites"))
             )
             rows.append(
                 {"quantity": name, "output": quantity.output, "time": spread["time"]}
@@ -138,6 +146,11 @@ class Outlook:
 def _summary(prediction: xr.Dataset) -> pd.DataFrame:
     table = summarise(prediction)
     return table.assign(failed_draws=prediction.attrs["failed_draws"])
+
+
+def _asked_by(quantity: Quantity) -> dict[str, Any]:
+    asked = {"times": _as_times([quantity.time]), "outputs": quantity.output}
+    return asked | {"select": _select(quantity), "depths": quantity.depths}
 
 
 def _select(request: Projection | Quantity) -> dict[str, Any]:
@@ -154,17 +167,14 @@ def _as_times(times: list[Any]) -> np.ndarray:
 
 
 def projection_times(projection: Projection, plan: Plan) -> np.ndarray | None:
-    if projection.until is None:
+    if not projection.is_regular:
         return None if projection.times is None else _as_times(projection.times)
     clock, step = plan.clock, plan.simulator.step
-    if clock.dated == isinstance(projection.until, float):
-        kind = "a date, such as 2050-12-31" if clock.dated else "a number"
-        raise StudyError(f"until must be {kind}, as the times in the tables are.")
-    if projection.first is None:
-        first = max(forcing.times[0] for forcing in plan.forcings.runs.values())
-        [last] = clock.to_model(_as_times([projection.until]))
-    else:
-        first, last = clock.to_model(_as_times([projection.first, projection.until]))
+    if projection.until is None and plan.at_rest:
+        raise StudyError("The observations have no times, so give until.")
+    start = max(forcing.times[0] for forcing in plan.forcings.runs.values())
+    first = _model_time("from", projection.first, plan, start)
+    last = _model_time("until", projection.until, plan, plan.rows["at"].max())
     if last <= first:
         raise StudyError(f"until must be after the first time, {clock.from_model([first])[0]}.")
     if projection.every is None:
@@ -180,6 +190,15 @@ def projection_times(projection: Projection, plan: Plan) -> np.ndarray | None:
     if (count := (last - first) / spacing) > MAX_TIMES:
         raise StudyError(f"That makes {count:,.0f} times, and the limit is {MAX_TIMES:,}.")
     return clock.from_model(np.minimum(first + spacing * np.arange(int(count + 1e-9) + 1), last))
+
+
+def _model_time(key: str, given: Any, plan: Plan, default: float) -> float:
+    if given is None:
+        return default
+    if plan.clock.dated == isinstance(given, float):
+        kind = "a date, such as 2050-12-31" if plan.clock.dated else "a number"
+        raise StudyError(f"{key} must be {kind}, as the times in the tables are.")
+    return plan.clock.to_model(_as_times([given]))[0]
 
 
 def _interval(every: float | str, plan: Plan) -> tuple[float, str]:

@@ -1,7 +1,7 @@
 """From a study file to checked recipes. Nothing here compiles or samples."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import product
 from math import prod
@@ -119,12 +119,24 @@ def read(
         outline, sound if len(sound) == len(outline.models) else {}, folder, problems
     )
     if problems:
-        raise StudyError(*problems.error().problems)
+        raise StudyError(*_once_each(problems.error().problems))
     assert data is not None
     about = (name, outline.title or name, outline.description)
     return Study(
         *about, data, recipes, sampling, sampling_of, sweep, outlook, wanted, folder, assumptions
     )
+
+
+def _once_each(problems: Iterable[str]) -> list[str]:
+    """Name together the models that share a problem, as they do one of the tables."""
+    places: dict[str, list[str]] = {}
+    for problem in problems:
+        place, _, text = problem.partition(": ")
+        if place.startswith("models.") and text:
+            places.setdefault(text, []).append(place)
+        else:
+            places.setdefault(problem, [])
+    return [f"{', '.join(where)}: {text}" if where else text for text, where in places.items()]
 
 
 def _read_sampling(given: dict[str, Any], where: str, problems: Problems) -> Sampling:

@@ -64,13 +64,15 @@ def run(
         for label, settings in study.sweep.items()
         for setting in settings
     ]
-    inputs = {task.file: task.inputs() for task in main + swept}
+    inputs = {task.file: task.inputs for task in main + swept}
     names = [*inputs, REPORT, *(f"{name}.csv" for name in _table_names(study, wanted))]
     names += ["efflux.csv"] * any(task.splits_efflux for task in main)
     with Folder.locked(target, names, log) as folder, outside.using(workers), ExitStack() as held:
         finished = [file for file, key in inputs.items() if folder.holds(file, key)]
-        if all(task.file in finished for task in main):
-            finished += [file for file in folder.written() if file.startswith(f"{KEPT}/")]
+        endings = tuple(f" {task.file}" for task in main if task.file in finished)
+        finished += [
+            f for f in folder.written() if f.startswith(f"{KEPT}/") and f.endswith(endings)
+        ]
         outdated = any(path.suffix == ".nc" for path in folder.clear(finished, log))
         if outdated and Folder(target / PREDICTIONS).written():
             held.enter_context(Folder.locked(target / PREDICTIONS, (), log)).clear(log=log)
@@ -78,7 +80,7 @@ def run(
         outcomes, points = (run_tasks(tasks, folder, workers, log) for tasks in (main, swept))
         fits = {o.task.label: o.fit for o in outcomes if o.fit is not None}
         found: dict[str, Findings] = {}
-        digests = {task.label: inputs[task.file] for task in main}
+        digests = {task.label: task.inputs for task in main}
         given = (study.recipes, fits, study.sampling, study.outlook)
         context = Context(*given, workers, log, study.home, folder, digests, found)
         scored: dict[str, Any] = dict(fits)
@@ -86,7 +88,7 @@ def run(
             for name, analysis in wanted.items():
                 found[name] = analysis.run(context)
                 scored |= found[name].scores
-            tables = {"comparison": compare(scored)}
+            tables = {"comparison": compare(scored, workers=workers)}
         for name in dict.fromkeys(name for outcome in outcomes for name in outcome.tables):
             own = {o.task.label: o.tables[name] for o in outcomes if name in o.tables}
             tables[name] = stacked(own, "model")

@@ -9,10 +9,12 @@ from datetime import date, datetime
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, StrictInt, ValidationError, WrapValidator
+from pydantic import BeforeValidator, Field, StrictBool, StrictInt, ValidationError, WrapValidator
 
 from pysbm.errors import Problems, StudyError, unknown_name
+from pysbm.tables.loading import load_sheets
 from pysbm.tables.options import Options
+from pysbm.tables.sheet import Sheet
 from pysbm.tables.spec import Tables
 from pysbm.tables.table import Several
 
@@ -42,6 +44,7 @@ type Interval = Annotated[
     Annotated[Number, Field(gt=0)] | str, _expecting('a positive number or text like "1 month"')
 ]
 type Values = Annotated[list[Number], Field(min_length=1)]
+type Sheets = dict[str, list[Sheet]]
 
 
 class SolverSpec(Options):
@@ -123,14 +126,14 @@ class Conditions(Options):
     events: Tables | None = None
     sites: Tables | None = None
 
-    def tables(self, folder: Path) -> dict[str, Any]:
-        """Return the tables that are given, with their paths taken from ``folder``."""
-        given = {name: getattr(self, name) for name in Conditions.model_fields}
-        return {
-            name: [table.relative_to(folder) for table in tables]
-            for name, tables in given.items()
-            if tables is not None
-        }
+    def read(self, folder: Path) -> Sheets:
+        """Read the tables that are given, with their paths taken from ``folder``."""
+        problems, sheets = Problems(), {}
+        for role in Conditions.model_fields:
+            if (tables := getattr(self, role)) is not None:
+                sheets[role] = load_sheets([t.relative_to(folder) for t in tables], role, problems)
+        problems.raise_all()
+        return sheets
 
 
 class Projection(Conditions):
@@ -144,9 +147,14 @@ class Projection(Conditions):
         Numbers or dates, as in the tables. By default those of the observations.
     first, until, every
         In place of ``times``, a regular series. ``first`` is written ``from``, and defaults to
-        the start. ``every`` is a number or text such as ``"1 month"``; by default 100 steps.
+        the start, and ``until`` to the last observation. ``every`` is a number or text such as
+        ``"1 month"``; by default 100 steps.
     site, series
         The runs to predict. By default all.
+    depths
+        For layered outputs, the edges of depth intervals in cm.
+    totals
+        Whether to give each output as its total between the times.
     draws
         How many posterior draws to use.
     """
@@ -158,13 +166,17 @@ class Projection(Conditions):
     every: Interval | None = None
     site: Several[str] | None = None
     series: Several[str] | None = None
+    depths: Annotated[list[Number], Field(min_length=2)] | None = None
+    totals: StrictBool = False
     draws: Count | None = None
 
     def model_post_init(self, context: Any) -> None:
-        if self.times is not None and self.until is not None:
-            raise ValueError("Give times or until, not both.")
-        if self.until is None and (self.first is not None or self.every is not None):
-            raise ValueError("from and every need until.")
+        if self.times is not None and self.is_regular:
+            raise ValueError("Give either times, or from, until and every.")
+
+    @property
+    def is_regular(self) -> bool:
+        return (self.first, self.until, self.every) != (None, None, None)
 
 
 class Quantity(Options):
@@ -176,12 +188,15 @@ class Quantity(Options):
         An output or an expression, such as ``"1 - S / S0"``, and when to take it.
     site, series
         The run, where there is a choice.
+    depths
+        For a layered output, the top and bottom in cm.
     """
 
     output: str
     time: Time
     site: str | None = None
     series: str | None = None
+    depths: Annotated[list[Number], Field(min_length=2, max_length=2)] | None = None
 
 
 class Outline(Options):

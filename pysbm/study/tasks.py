@@ -2,9 +2,11 @@
 
 import hashlib
 import json
+import time
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property, partial
 from itertools import chain
 from typing import Any
 
@@ -16,11 +18,11 @@ from pysbm.calibration.prediction import efflux_parts
 from pysbm.calibration.recipe import Recipe
 from pysbm.calibration.results import fitted
 from pysbm.calibration.sampling import fit as sample
-from pysbm.calibration.storage import library_versions, load, save
+from pysbm.calibration.storage import library_versions, load, write_fit
 from pysbm.comparison import compare, score
 from pysbm.diagnostics import FitWarning, diagnose, parameter_table
 from pysbm.errors import FitError, PysbmError
-from pysbm.parallel import run_all
+from pysbm.parallel import is_local, portable, run_all
 from pysbm.report.accounts import Account
 from pysbm.study.folder import Folder, Log
 from pysbm.study.outlook import Outlook
@@ -28,6 +30,8 @@ from pysbm.study.reading import Setting, with_fixed
 from pysbm.study.spec import Sampling
 
 _RANKING = ["rank", "weight", "elpd_diff", "dse"]
+# A fit that took this many seconds is saved before its scores and predictions, as well as after.
+_WORTH_SAVING = 10
 
 
 @dataclass(frozen=True)
@@ -65,21 +69,20 @@ class Task:
         values = (f"{name}={value!r}".removesuffix(".0") for name, value in self.changes.items())
         return " ".join([self.label, *values])
 
+    @cached_property
     def inputs(self) -> str:
-        """Return a digest of all that decides the draws."""
+        """A digest of all that decides the draws."""
         recipe = with_fixed(self.base, self.changes).to_json()
         parts = [recipe, self.sampling.model_dump(), library_versions()]
         return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
 
-    def fit(self, earlier: xr.DataTree | None) -> xr.DataTree:
-        """Return the scored fit: a new one, or else the ``earlier`` one from the folder."""
-        model = with_fixed(self.base, self.changes).build()  # A saved fit may need its code.
-        fit = earlier
-        if fit is None:
-            fit = sample(model, **self.sampling.for_fit(), progressbar=self.progressbar)
-        if self.scored:
-            score(fit, model, **self.sampling.for_score())
-        return fit
+    def load(self, folder: Folder) -> xr.DataTree:
+        program = self.base.simulator if self.base.holds_code else None
+        return load(folder.path / self.file, simulator=program)
+
+    def save(self, fit: xr.DataTree, folder: Folder) -> None:
+        with folder.writing(self.file, self.inputs) as path:
+            write_fit(fit, path)
 
 
 @dataclass(frozen=True)
@@ -95,48 +98,56 @@ class Outcome:
 def run_tasks(
     tasks: Sequence[Task], folder: Folder, workers: int | None, log: Log
 ) -> list[Outcome]:
-    """Return the outcomes in order. One failure does not keep the other fits from being saved.
-
-    Only this process touches the folder, since workers may be on other machines.
-    """
-    inputs = [task.inputs() for task in tasks]
-    reused = [folder.holds(task.file, key) for task, key in zip(tasks, inputs, strict=True)]
+    """Return the outcomes in order. One failure does not keep the other fits from being saved."""
+    reused = [folder.holds(task.file, task.inputs) for task in tasks]
 
     def jobs(here: bool) -> Iterator[tuple]:
         for place, task in enumerate(tasks):
             # An outside simulator spreads its own runs over the cores, which it cannot do from a
             # worker. A sweep's finished fits are read one at a time, as they may be many.
             if here == (task.is_outside or (reused[place] and task.setting is not None)):
-                yield place, task, load(folder.path / task.file) if reused[place] else None
+                yield place, task, task.load(folder) if reused[place] else None
 
-    done, failures = {}, []
-    for place, fit, parts in chain(run_all(_work, jobs(False), workers), map(_work, jobs(True))):
+    spread = run_all(partial(_work, folder if is_local() else None, workers), jobs(False), workers)
+    done, failures, surprises = {}, [], []
+    for place, fit, is_new, parts in chain(spread, (_work(folder, workers, j) for j in jobs(True))):
         task = tasks[place]
-        if fit is not None and not reused[place]:
-            with folder.writing(task.file, inputs[place]) as path:
-                save(fit, path)
-        if isinstance(parts, str):
+        if is_new:
+            task.save(fit, folder)
+        if isinstance(parts, PysbmError):
             failures.append(f"{task}: {parts}")
+        elif isinstance(parts, Exception):
+            surprises.append(parts)
         else:
             message, tables, account = parts
             log(f"{task}: {'Reused the finished fit. ' * reused[place]}{message}")
             done[place] = Outcome(task, tables, fit if task.setting is None else None, account)
-    if failures:
-        raise FitError(*failures)
+    if failures or surprises:
+        raise surprises[0] if surprises else FitError(*failures)
     return [done[place] for place in sorted(done)]
 
 
-def _work(job: tuple) -> tuple[int, Any, tuple | str]:
-    """Return the task's place, its fit if there is one, and its parts or else what went wrong."""
-    (place, task, earlier), fit = job, None
+def _work(folder: Folder | None, workers: int | None, job: tuple) -> tuple[int, Any, bool, Any]:
+    """Return the task's place, its fit, whether to save that, and its parts or else an error."""
+    (place, task, fit), is_new = job, False
     # What these warnings say is in the log, the tables and the report.
     with warnings.catch_warnings(action="ignore", category=FitWarning):
         try:
-            fit = task.fit(earlier)
-            parts = _main_parts(task, fit) if task.setting is None else _sweep_parts(task, fit)
-        except PysbmError as error:
-            return place, fit, str(error)
-    return place, fit, (str(diagnose(fit)), *parts)
+            model = with_fixed(task.base, task.changes).build()
+            if fit is None:
+                started = time.monotonic()
+                fit = sample(model, **task.sampling.for_fit(), progressbar=task.progressbar)
+                is_new = True
+                if folder and time.monotonic() - started > _WORTH_SAVING:
+                    task.save(fit, folder)
+            if task.scored:
+                is_new |= "loo" not in fit.children
+                score(fit, model, **task.sampling.for_score(), workers=workers)
+            is_main = task.setting is None
+            parts = _main_parts(task, fit) if is_main else _sweep_parts(task, fit, workers)
+            return place, fit, is_new, (str(diagnose(fit)), *parts)
+        except Exception as error:
+            return place, fit, is_new, portable(error)
 
 
 def _main_parts(task: Task, fit: xr.DataTree) -> tuple:
@@ -148,8 +159,8 @@ def _main_parts(task: Task, fit: xr.DataTree) -> tuple:
     return tables, report.account(task.label, fit, tables)
 
 
-def _sweep_parts(task: Task, fit: xr.DataTree) -> tuple:
-    row = compare({task.label: fit}).drop(columns=_RANKING).reset_index(drop=True)
+def _sweep_parts(task: Task, fit: xr.DataTree, workers: int | None) -> tuple:
+    row = compare({task.label: fit}, workers=workers).drop(columns=_RANKING).reset_index(drop=True)
     posterior = fit["posterior"].to_dataset()
     values: dict[str, float] = {"draws": posterior.sizes["chain"] * posterior.sizes["draw"]}
     if task.outlook.quantities:

@@ -10,10 +10,11 @@ import pandas as pd
 import pytest
 
 import pysbm
-from pysbm import study
+from pysbm import benchmarking, mapping, study
 from pysbm.errors import DataError, PysbmError
 from pysbm.parallel import available_workers, cluster, run_all
 from pysbm.solvers.compiler import native
+from tests.benchmarking import support as profiles
 from tests.study.conftest import write_study
 
 distributed = pytest.importorskip("distributed")
@@ -86,6 +87,36 @@ def test_one_seed_gives_a_study_the_same_tables_on_the_cluster(client, tmp_path)
     assert len(stream.data) >= 12  # Two fits, two settings, and four folds refitted and scored.
     for name, table in here.tables.items():
         pd.testing.assert_frame_equal(there.tables[name], table, check_exact=True)
+
+
+def outside_runs(folder):
+    def line(parameters, drivers):
+        return {"y": parameters["k"] * drivers["time"]}
+
+    model = pysbm.OutsideModel("line", line, parameters={"k": 1}, outputs=["y"])
+    return model.simulate([2], {"k": [1, 2, 3, 4]}, sites={"site": list("abcd")})["y"]
+
+
+def clusters_of_profiles(folder):
+    collection = benchmarking.Collection(profiles.simulated(80, noise=0.1))
+    return benchmarking.calibrate(profiles.column(), collection, "region").parameters["k"]
+
+
+def map_tiles(folder):
+    catchment = mapping.simulate_catchment(folder, side=40)
+    covariates = mapping.Covariates(catchment.dem, attributes=["elevation", "slope"], radii=[0])
+    model = mapping.fit(mapping.Survey(catchment.cores(30), covariates), {"learner": "Ridge"})
+    return mapping.predict(model, tile=32).dataset["stock"]
+
+
+@pytest.mark.parametrize(
+    ("work", "parts"), [(outside_runs, 4), (clusters_of_profiles, 2), (map_tiles, 4)]
+)
+def test_other_work_goes_to_the_cluster_and_gives_the_same(client, tmp_path, work, parts):
+    with pysbm.on_cluster(client), distributed.get_task_stream(client) as stream:
+        there = work(tmp_path)
+    assert sum("call" in str(task["key"]) for task in stream.data) >= parts
+    np.testing.assert_array_equal(there, work(tmp_path))
 
 
 def die_once(marker, number):

@@ -65,6 +65,15 @@ def test_a_truncated_file_is_called_incomplete(fit, tmp_path, kept):
         load(path)
 
 
+def test_a_damaged_draw_is_noticed(fit, tmp_path):
+    path = tmp_path / "fit.nc"
+    save(fit, path)
+    draw = fit["posterior"]["k"].to_numpy()[1, 7, 0].tobytes()
+    path.write_bytes(path.read_bytes().replace(draw, bytes(8)))
+    with pytest.raises(FitError, match="damaged"):
+        load(path)
+
+
 def test_foreign_missing_and_newer_files_are_each_explained(fit, tmp_path):
     (tmp_path / "table.nc").write_text("time,value\n0,1\n")
     fit.to_netcdf(tmp_path / "arviz.nc", engine="h5netcdf")

@@ -135,7 +135,7 @@ def test_a_mean_up_to_the_end_of_the_drivers_asks_for_no_row_beyond_them():
 @pytest.mark.parametrize(
     ("step", "settings", "message"),
     [
-        (1, {"vary": {"slope": "year"}}, "not by year"),
+        (1, {"vary": {"slope": "year"}}, "yearly = true"),
         (1, {"initial": "steady"}, "Unknown setting of an outside simulator 'initial'"),
         (1, {"solver": "cvodes"}, "takes no solver"),
         (0, {}, "give line a step"),
@@ -193,3 +193,19 @@ def test_a_study_fits_screens_reports_and_resumes_an_outside_function(tmp_path):
     page = (out / "report.html").read_text()
     assert "Outside pysbm: the Python function run" in page
     assert "Which parameters matter" in page
+
+
+def test_a_yearly_parameter_arrives_as_a_column_beside_one_that_varies_by_site():
+    def product(parameters, drivers):
+        assert list(parameters) == ["size"]
+        return {"y": parameters["size"] * drivers["rate"]}
+
+    parameters = {"rate": {"prior": PRIORS["q10"], "yearly": True}, "size": PRIORS["q10"]}
+    rows = {"site": list("aaabb"), "variable": "y", "value": 1.0}
+    dates = ["2020-12-31", "2021-01-01", "2022-06-01", "2020-07-01", "2021-07-01"]
+    model = pysbm.OutsideModel("product", product, parameters=parameters, outputs=["y"])(
+        pysbm.Data(rows | {"time": dates}), vary={"rate": "year", "size": "site"}
+    )
+    prior = pysbm.prior_predictive(model, 3, random_seed=1)["prior"]
+    wanted = prior["rate"].values[..., [0, 1, 2, 0, 1]] * prior["size"].values[..., [0, 0, 0, 1, 1]]
+    np.testing.assert_allclose(prior["expected"], wanted)

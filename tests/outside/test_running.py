@@ -2,6 +2,8 @@ import multiprocessing
 import os
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -146,6 +148,23 @@ def test_the_time_limit_ends_a_command_and_its_children(tmp_path):
     assert (tally.runs, tally.timed_out, tally.crashed) == (1, 1, 0)
 
 
+@pytest.mark.parametrize("in_thread", [False, True])
+def test_the_time_limit_stops_a_function_that_never_ends(in_thread):
+    def run(parameters, drivers):
+        while parameters["k"] > 1:
+            with suppress(Exception):
+                time.sleep(0.01)
+        return {"y": drivers["time"]}
+
+    model = pysbm.OutsideModel("f", run, parameters={"k": 2}, outputs=["y"], time_limit=0.3)
+    with pysbm.outside.using() as tally, ThreadPoolExecutor(1) as thread:
+        with pytest.raises(SolverError, match="time limit of 0.3 s"):
+            thread.submit(model.simulate, [1]).result() if in_thread else model.simulate([1])
+        assert model.simulate([1], {"k": 0})["y"] == 1
+        time.sleep(0.35)  # The limit of a finished run interrupts nothing.
+    assert (tally.runs, tally.timed_out, tally.crashed) == (2, 1, 0)
+
+
 @posix
 @pytest.mark.filterwarnings("ignore:.*use of fork")
 def test_a_killed_worker_leaves_no_command_and_no_folder(tmp_path):
@@ -174,7 +193,7 @@ def test_a_killed_worker_leaves_no_command_and_no_folder(tmp_path):
         ({"command": PYTHON, "results": "drivers.csv"}, "one of the command's inputs"),
         ({"command": PYTHON, "time_limit": 0}, "greater than 0"),
         ({"command": PYTHON, "timelimit": 5}, "Did you mean 'time_limit'"),
-        ({"function": print, "time_limit": 5}, "Only a command has time_limit"),
+        ({"function": print, "files": ["x"]}, "Only a command has files"),
         ({"function": print, "drivers": ["date"]}, "reserved"),
         ({"function": print, "drivers": ["y"]}, "already has something named 'y'"),
         ({}, "needs a function or a command"),

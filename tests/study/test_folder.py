@@ -36,6 +36,15 @@ def test_edited_tables_and_old_fits_are_kept_aside(tmp_path):
     assert not list(tmp_path.glob("[!.]*.*"))
 
 
+def test_the_last_results_outlast_a_run_that_fails(tmp_path):
+    with Folder.locked(tmp_path, []) as folder:
+        write(folder, "maps/soc.tif", "finished")
+    with pytest.raises(KeyboardInterrupt), Folder.locked(tmp_path, []) as folder:
+        folder.clear()
+        raise KeyboardInterrupt
+    assert [path.read_text() for path in tmp_path.glob("earlier/*/maps/soc.tif")] == ["finished"]
+
+
 def test_a_second_run_is_refused_until_the_first_ends(tmp_path):
     with (
         Folder.locked(tmp_path, []),

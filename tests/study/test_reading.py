@@ -5,7 +5,9 @@ import pytest
 
 import pysbm
 from pysbm import study
-from pysbm.errors import StudyError
+from pysbm.errors import Problems, StudyError
+from pysbm.study.data import read_data
+from tests.wetland.support import simulated_table
 
 
 def add(path, text):
@@ -35,7 +37,7 @@ def test_faults_in_every_part_are_reported_together(jar):
         ("[projection]\noutputs = ['D']", "Unknown output 'D'"),
         ("[projection]\nuntil = 1e9\nevery = 1", "limit is 100,000"),
         ("[projection]\nuntil = 2050-01-01", "must be a number"),
-        ("[projection]\nevery = 5", "need until"),
+        ("[projection]\nevery = 5\ntimes = [1]", "either times"),
         ("[projection]\nuntil = 9\nevery = 'very often'", "a length and a unit"),
         ("[scenarios.idle]", "changes nothing"),
         ("[scenarios.wet]\ndrivers = 'absent.csv'", "absent.csv"),
@@ -59,6 +61,22 @@ def test_faults_in_every_part_are_reported_together(jar):
 )
 def test_a_fault_is_named_before_sampling(jar, text, expected):
     assert expected in problems(add(jar, text))
+
+
+def test_a_fault_of_the_tables_is_told_once_for_all_models(jar):
+    jar.write_text(jar.read_text().replace("drivers = { u = 1.0 }", ""))
+    assert problems(jar).startswith("models.decay, models.wrong: ")
+
+
+def test_streams_beside_a_dataset_keep_what_its_reader_set(tmp_path):
+    table = simulated_table(years=1)
+    table.to_csv(tmp_path / "fen.csv", index=False)
+    keys = {
+        "dataset": {"name": "fluxnet_wetland", "path": "fen.csv", "latitude": 60, "co2": True},
+        "streams": {"CO2_flux": {"errors": {"family": "student_t"}}},
+    }
+    errors = read_data(keys, tmp_path / "study.toml", Problems())[0].streams["CO2_flux"].errors
+    assert (errors["family"], errors["priors"]["sigma"]["lower"]) == ("student_t", 0.1)
 
 
 def test_a_key_outside_its_table_is_told_where_it_belongs(jar):
