@@ -1,7 +1,7 @@
 """Whether the draws of a fit can be trusted, in numbers and in plain words."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from hashlib import sha256
 from itertools import product
 
@@ -42,7 +42,7 @@ class Diagnosis:
     failure_details
         Why and where solves failed.
     retries
-        Why each earlier attempt was discarded.
+        Why each earlier attempt fell short.
     method
         ``"nuts"``, ``"metropolis"``, ``"laplace"`` or ``"resampled"``; empty for other samplers.
     pareto_k
@@ -50,8 +50,9 @@ class Diagnosis:
     exact
         False for a Laplace approximation that its weights could not correct.
     modes
-        A row for each mode that a search found: its ``share`` of the posterior by a normal
-        approximation, ``log_density``, the ``climbs`` that ended there, and its parameters.
+        A row for each peak that a search found, heaviest first: its ``log_density``, the
+        ``climbs`` that ended there, and its parameters. Unless chains have mixed and so measured
+        the posterior itself, also its ``share`` by a normal approximation.
     notes
         What else the method has to tell.
     inherited
@@ -137,10 +138,7 @@ class Diagnosis:
             ]
         else:
             lines = [f"Not converged, with {size}.", *self.problems, self._advice()]
-        if self.retries:
-            lines.append(f"This was attempt {len(self.retries) + 1}. The first was discarded:")
-            lines[-1] += f" {self.retries[0]}"
-        return lines
+        return lines + [f"Attempt {n} fell short: {why}" for n, why in enumerate(self.retries, 1)]
 
     def _weight_problems(self) -> list[str]:
         if self.pareto_k > MAX_PARETO_K:
@@ -171,6 +169,11 @@ class Diagnosis:
     def _mode_lines(self) -> list[str]:
         if len(self.modes) < 2:
             return []
+        if "share" not in self.modes:
+            return [
+                f"{self.modes['climbs'].sum()} climbs ended on {len(self.modes)} peaks. The chains"
+                " set out from the heaviest of them and have mixed, so the draws need no weighting."
+            ]
         rest = 1 - self.modes["share"].iloc[0]
         share = f"roughly {rest:.1%}" if rest >= 0.001 else "under 0.1%"
         return [
@@ -215,7 +218,7 @@ def diagnose(fit: xr.DataTree) -> Diagnosis:
         rows = [_mixing(values) for values in draws.values()]
     index = pd.Index(list(draws), name="parameter")
     table = pd.DataFrame(rows, index=index, columns=["rhat", "ess", "ess_tail"])
-    return Diagnosis(
+    found = Diagnosis(
         table,
         chains=fit["posterior"].sizes["chain"],
         draws=fit["posterior"].sizes["draw"],
@@ -231,6 +234,9 @@ def diagnose(fit: xr.DataTree) -> Diagnosis:
         notes=tuple(json.loads(stats.attrs.get("notes", "[]"))),
         inherited=tuple(json.loads(stats.attrs.get("inherited", "[]"))),
     )
+    if found.mixed and method not in _WEIGHTED:
+        return replace(found, modes=found.modes.drop(columns="share", errors="ignore"))
+    return found
 
 
 def parameter_table(fit: xr.DataTree) -> pd.DataFrame:

@@ -8,14 +8,15 @@ import hashlib
 from pathlib import Path
 from typing import Any
 
-import numba
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.gradient import DisconnectedType, disconnected_type
 from pytensor.graph import Apply, Op
 from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_and_cache_key
 
-_compiled = numba.njit(cache=True, error_model="numpy")
+from pysbm.caches import guards
+
+_compiled = guards.njit(error_model="numpy")
 # A process that has not forgotten its past after 2**40 steps is not stationary.
 _DOUBLINGS = 40
 _TINY = 1e-30

@@ -1,7 +1,7 @@
 """Sampling with NUTS: run, check the result, and try again more carefully if need be."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,16 +10,19 @@ import xarray as xr
 from pysbm.calibration import modes
 from pysbm.calibration.centring import recentred
 from pysbm.calibration.density import Density, Frame
-from pysbm.calibration.groups import as_fit, constrained
+from pysbm.calibration.groups import as_fit, constrained, lengthened
 from pysbm.calibration.nuts import run_nuts
 from pysbm.calibration.preconditioned import Preconditioned
 from pysbm.calibration.recipe import recipe_of
 from pysbm.calibration.settings import Job, Settings
 from pysbm.diagnostics import Diagnosis, diagnose
+from pysbm.errors import FitError
 
 # Beyond this many unknowns, low-rank adaptation takes many times as long and gains little.
 _MOST_FOR_LOW_RANK = 200
 _ATTEMPTS = 3
+# Chains that agree this well are in the posterior, and only too short.
+_NEAR_MISS = 1.05
 _PRECONDITIONED = {
     "precondition": True,
     "draws": 500,
@@ -47,8 +50,11 @@ class _Plain:
         return self._last
 
 
-def sample(density: Density, job: Job) -> xr.DataTree:
-    """Return the first attempt that converges, or else the last."""
+def sample(density: Density, job: Job, retries: Sequence[str] = ()) -> xr.DataTree:
+    """Return the first attempt that converges, or else the last.
+
+    ``retries`` says why any attempts by another method fell short.
+    """
     is_small = density.size <= _MOST_FOR_LOW_RANK
     sampler: _Plain | Preconditioned
     if job.given.get("precondition", density.is_costly and is_small):
@@ -56,22 +62,30 @@ def sample(density: Density, job: Job) -> xr.DataTree:
     else:
         sampler = _Plain(density, job)
         settings = job.settings(adaptation="low_rank" if is_small else "diag")
-    retries: list[str] = []
+    most = job.given.get("attempts", _ATTEMPTS + len(retries))
+    result = sampler.fit(settings)
     while True:
-        result = sampler.fit(settings)
         result["sample_stats"].attrs["retries"] = json.dumps(retries)
-        diagnosis = diagnose(result)
-        left = job.given.get("attempts", _ATTEMPTS) - len(retries) - 1
+        diagnosis, left = diagnose(result), most - len(retries) - 1
         careful = _more_careful(settings, diagnosis, job.given, last_chance=left == 1)
-        if diagnosis.converged or not left or careful == settings:
+        if diagnosis.converged or left < 1 or careful == settings:
             return result
-        retries.append(" ".join(diagnosis.problems))
-        job.say(f"{retries[-1]} Trying again more carefully.")
-        settings = careful
+        retries = [*retries, " ".join(diagnosis.problems)]
+        is_near = diagnosis.max_rhat <= _NEAR_MISS and not diagnosis.diverged
+        if is_near and careful.draws > settings.draws:
+            job.say(f"{retries[-1]} Drawing as many again.")
+            settings = replace(careful, tune=settings.tune)
+            more = replace(settings, draws=diagnosis.draws, seed=job.seed + len(retries))
+            result = lengthened(result, sampler.fit(more), settings)
+        else:
+            job.say(f"{retries[-1]} Trying again more carefully.")
+            result = sampler.fit(settings := careful)
 
 
 def _first_frame(density: Density, job: Job) -> Frame:
     if job.start is not None:
+        if "starts" in job.given:
+            raise FitError("starts has no effect on plain NUTS that is given a start.")
         spread = np.sqrt(job.start.var(axis=1).mean(axis=0))
         first, *others = job.start[:, -1]
         return Frame(first, np.where(spread > 0, spread, 1.0), tuple(others))

@@ -33,6 +33,8 @@ class NormalEffects:
         Other effects that add to these. Centred coordinates hold the sum, which the data fix.
     usual
         The size of a plausible effect.
+    blur
+        How many times coarser than the model's own the resolution is likely to be.
     """
 
     values: Any
@@ -41,16 +43,24 @@ class NormalEffects:
     coarser: Any
     resolution: Any
     usual: float
+    blur: float
 
     @classmethod
     def add(
-        cls, name: str, sd: Any, count: int, usual: float, observations: float, coarser: Any = 0.0
+        cls,
+        name: str,
+        sd: Any,
+        count: int,
+        usual: float,
+        observations: float,
+        coarser: Any = 0.0,
+        blur: float = 1.0,
     ) -> Self:
         """Add effects to the model in context, given the ``observations`` of each."""
         resolution = pm.Data(f"resolution of {name}", usual / math.sqrt(observations))
         unit, centring = _coordinates(sd, resolution, usual, pt)
         raw = pm.Normal(f"{name}_raw", centring * coarser / unit, sd / unit, shape=count)
-        effects = cls(raw * unit - centring * coarser, raw, sd, coarser, resolution, usual)
+        effects = cls(raw * unit - centring * coarser, raw, sd, coarser, resolution, usual, blur)
         pm.modelcontext(None).normal_effects.append(effects)
         return effects
 
@@ -92,14 +102,16 @@ def _coordinates(sd: Any, resolution: Any, usual: float, xp: Any) -> tuple[Any, 
 def recentred(
     model: pm.Model, earlier: xr.DataTree | None
 ) -> Iterator[Callable[[xr.Dataset], xr.Dataset]]:
-    """Give a model, for a while, the coordinates that would have suited an earlier fit of it.
+    """Give a model, for a while, the coordinates that suit an earlier fit, or are likely to.
 
     Nothing needs compiling again. Yields a function, to call within the block, that takes draws of
     the free variables back to the model's own coordinates.
     """
-    groups: list[NormalEffects] = (
-        getattr(model, "normal_effects", []) if earlier is not None else []
-    )
+    groups: list[NormalEffects] = [
+        effects
+        for effects in getattr(model, "normal_effects", [])
+        if earlier is not None or effects.blur != 1
+    ]
     own = {effects: effects.resolution.get_value() for effects in groups}
 
     def read(posterior: xr.Dataset) -> dict[NormalEffects, tuple[Floats, ...]]:
@@ -114,6 +126,8 @@ def recentred(
         return posterior
 
     try:
+        for effects in groups:
+            effects.resolution.set_value(effects.blur * own[effects])
         if earlier is not None:
             posterior = earlier["posterior"].to_dataset()
             for effects, draws in read(posterior).items():

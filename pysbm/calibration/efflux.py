@@ -66,7 +66,7 @@ def with_roots(
     """
     decay = symbol(RESPIRATION)
     if stream.root_signature:
-        root = _root_term(stream, simulator, thermometer)
+        root = root_term(stream, simulator, thermometer)
         share = parse(stream.root_share) if stream.root_share else root / (decay + root)
         return (1 - share) * expression + share * parse(stream.root_signature)
     if not expression.has(decay):
@@ -84,10 +84,10 @@ def with_roots(
         )
     if stream.efflux != "total":
         return expression
-    return expression.xreplace({decay: decay + _root_term(stream, simulator, thermometer)})
+    return expression.xreplace({decay: decay + root_term(stream, simulator, thermometer)})
 
 
-def _root_term(stream: Stream, simulator: Simulator, thermometer: str | None) -> sympy.Expr:
+def root_term(stream: Stream, simulator: Simulator, thermometer: str | None) -> sympy.Expr:
     if stream.root:
         return parse(stream.root)
     if stream.root_share:

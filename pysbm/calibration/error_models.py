@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from pysbm.calibration.dependence import Arma, Chains, Mask
 from pysbm.calibration.depths import DEPTH
 from pysbm.calibration.error_settings import Settings, checked, merged
-from pysbm.calibration.measurements import RUN
+from pysbm.calibration.measurements import REPLICATE, RUN
 from pysbm.calibration.noise import FAMILIES, POSITIVE, Laplace, RoundedLaplace, Sivia, Values
 from pysbm.calibration.priors import to_prior
 from pysbm.errors import DataError, ModelError, Problems, check_keys
@@ -27,7 +27,6 @@ from pysbm.tables.problems import listed
 
 # A stream with this many distinct times has autocorrelated errors unless told otherwise.
 LONG_SERIES = 50
-REPLICATE = [*RUN, "replicate"]
 SYSTEMATIC = "systematic"
 _SIZES = ("sigma", "sigma_relative", "sigma_seasonal", "sigma_replicate")
 _PARTIAL = r"partial_(ar|ma)_\d+"
@@ -77,6 +76,10 @@ class ErrorModel:
         self.replicate_effects = settings.get("replicate_effects", False)
         self.systematic = settings.get(SYSTEMATIC) and settings.get("systematic_scale", "model")
         self.observed = rows["value"].to_numpy(float)
+        # The sizes of errors are in the stream's first unit, whatever that of a row.
+        units = rows["from_first"].to_numpy()
+        self._units: Any = 1.0 if (units == 1).all() else units
+        self._values = self.observed / self._units
         sd = self._known_sd(settings, chosen)
         self.known = np.nan_to_num(self._variance_of(sd, self.observed, np))
         self._has_sd = rows["sd"].notna().to_numpy() & (settings.get("sd") != "ignore")
@@ -91,7 +94,7 @@ class ErrorModel:
         self.in_stages = bool(settings.get("arma")) and settings.get("arma_fit") != "joint"
         self.chains = self._dependence(settings, fixed)
 
-        self.size = _size(self.observed)
+        self.size = _size(self._values)
         self.usual_effect = self.size if self.replicate_effects == "offset" else 0.5
         self._own = self._default_parameters()
         self._names = {name: name_of(name) for name in self._own}
@@ -142,7 +145,7 @@ class ErrorModel:
         return sd
 
     def _relative_sd(self, value: Any, xp: Any) -> Any:
-        return xp.maximum(self.relative * xp.abs(value), self.floor)
+        return xp.maximum(self.relative * xp.abs(value), self.floor * self._units)
 
     def _variance_of(self, sd: Any, value: Any, xp: Any) -> Any:
         return xp.log1p((sd / value) ** 2) if self.family.on_logs else sd**2
@@ -210,7 +213,7 @@ class ErrorModel:
             "sigma_replicate": self.replicate_effects == "offset",
         }
         names = {self._names[name] for name, is_scaled in scaled.items() if is_scaled}
-        stretch = _size(self.observed[kept]) / self.size if kept.any() else 1.0
+        stretch = _size(self._values[kept]) / self.size if kept.any() else 1.0
         return dict.fromkeys(sorted(names - self.stated), stretch)
 
     def picked(self, values: Values) -> dict[str, Any]:
@@ -236,7 +239,7 @@ class ErrorModel:
         """Return the usual size of a run's values on each day. A run with none borrows all."""
         if not kept.any():
             raise DataError("A seasonal error needs some rows of its stream that are not held out.")
-        dates, sizes = self._dates(self._rows[kept]), np.abs(self.observed[kept])
+        dates, sizes = self._dates(self._rows[kept]), np.abs(self._values[kept])
         days = seasons.day_index(self._dates(self._wanted))
         usual = seasons.climatology(dates, sizes)[days]
         fitted = self._rows[kept].groupby(RUN).indices
@@ -256,7 +259,8 @@ class ErrorModel:
         new = copy.copy(self)
         # Where some rows lack an sd, sigma alone describes a measurement without one.
         partly = self.unknown.any() and not self.unknown.all()
-        new.known = np.array(0.0 if partly or self.relative else self.known.mean())
+        known = self.known if self.family.on_logs else self.known / self._units**2
+        new.known, new._units = np.array(0.0 if partly or self.relative else known.mean()), 1.0
         new.unknown, new._wanted = np.array(self.unknown.any()), rows
         if self.chains:
             labels, times = _sequences(rows, RUN)
@@ -269,7 +273,7 @@ class ErrorModel:
 
     def with_effects(self, expected: Any, effects: Any, xp: Any) -> Any:
         if self.replicate_effects == "offset":
-            return expected + effects
+            return expected + effects * self._units
         return expected * xp.exp(effects)
 
     def scale(self, expected: Any, own: Values, xp: Any) -> Any:
@@ -279,6 +283,8 @@ class ErrorModel:
             variance = self._relative_variance(expected, xp)
         if self.seasonal:
             unknown = unknown + own["sigma_seasonal"] * own["season"]
+        if np.ndim(self._units) and not self.family.on_logs:
+            unknown = unknown * self._units
         if self.unknown.all() and not (self.known.any() or self.proportional or self.relative):
             scale = unknown
         else:

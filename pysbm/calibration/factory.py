@@ -163,7 +163,9 @@ def _report(name: str, value: Any, columns: set[str], plan: Plan) -> None:
 def _replicate_effects(errors: ErrorModel, own: Values) -> Any:
     name, count = errors.name_of("replicate_effect"), len(errors.replicates)
     sd, each = own["sigma_replicate"], len(errors.observed) / count
-    effects = NormalEffects.add(name, sd, count, errors.usual_effect, each).values
+    # Ten correlated errors tell about as much of a lasting effect as one.
+    blur = min(each, 10) ** 0.5 if errors.correlated else 1.0
+    effects = NormalEffects.add(name, sd, count, errors.usual_effect, each, blur=blur).values
     labels = pd.Index([":".join(filter(None, replicate)) for replicate in errors.replicates])
     dim = _dim(errors.name_of("replicate"), labels)
     return pm.Deterministic(_unused(name), effects, dims=dim)[errors.replicate]

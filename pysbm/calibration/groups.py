@@ -64,6 +64,19 @@ def as_fit(
     return fit
 
 
+def lengthened(fit: xr.DataTree, more: xr.DataTree, settings: Settings) -> xr.DataTree:
+    """Put the draws of another run on the same model after those of a fit."""
+    failures = sum(run["sample_stats"].attrs["solver_failures"] for run in (fit, more))
+    details = max((run["sample_stats"].attrs["failure_details"] for run in (fit, more)), key=len)
+    for name, group in dict(fit.children).items():
+        if "draw" in group.dims and name != "prior":
+            both = xr.concat([group.to_dataset(), more[name].to_dataset()], "draw")
+            fit[name] = both.assign_coords(draw=np.arange(both.sizes["draw"]))
+    fit["sample_stats"].attrs.update(solver_failures=failures, failure_details=details)
+    fit.attrs["settings"] = json.dumps(asdict(settings))
+    return fit
+
+
 def adopt(
     tree: xr.DataTree,
     model: pm.Model,

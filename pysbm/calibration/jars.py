@@ -9,7 +9,7 @@ import pandas as pd
 import sympy
 
 from pysbm.calibration.efflux import RESPIRATION
-from pysbm.calibration.measurements import RUN, Measurement
+from pysbm.calibration.measurements import REPLICATE, RUN, Measurement
 from pysbm.calibration.simulation import Measured
 from pysbm.calibration.simulator import Simulator
 from pysbm.calibration.starts import TOTAL
@@ -24,8 +24,6 @@ from pysbm.tables.units import integrated
 if TYPE_CHECKING:
     from pysbm.calibration.plan import Plan
 
-_REPLICATE = [*RUN, "replicate"]
-
 
 def check_carbon(plan: "Plan", measured: Measured) -> None:
     """Refuse runs that start empty for want of inputs, or respire more than they hold."""
@@ -38,8 +36,10 @@ def check_carbon(plan: "Plan", measured: Measured) -> None:
         if plan.start.start.stock:
             inputs = listed(names_in(plan.simulator.inputs)) or "a flux from outside"
             advice = (
-                f"Say where it enters, with any positive value for one of {inputs}: "
-                "the stock then sets its size."
+                "If none does during the run either, as in a bare fallow, say what entered before "
+                "it in spin-up drivers, such as spinup = { plant_carbon = 1 }. Otherwise say where "
+                f"it enters, which depends on {inputs}. Any positive input will do: the stock sets "
+                "its size."
             )
         problems.add(
             f"No carbon enters{f' at {sites}' * bool(empty[0][0])}, so a steady start would be "
@@ -100,7 +100,7 @@ def _respired(measurement: Measurement, rows: pd.DataFrame) -> pd.DataFrame:
     """Return for each run the least carbon that its rows imply, and how much may be noise."""
     rows = rows.sort_values("at", kind="stable")
     amount, sd = rows["value"] / rows["scale"], rows["sd"].fillna(0) / rows["scale"]
-    by = [rows[column] for column in _REPLICATE]
+    by = [rows[column] for column in REPLICATE]
     if measurement.kind == "instant":
         # Between two readings the rate is taken as the lower of them.
         duration = rows["at"].groupby(by).diff().fillna(0)

@@ -1,26 +1,33 @@
 """The Laplace approximation, checked and corrected by importance sampling."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import xarray as xr
 from scipy import stats
 from scipy.special import logsumexp
 
-from pysbm.calibration import modes
+from pysbm.calibration import attempts, modes
 from pysbm.calibration.density import Density
 from pysbm.calibration.groups import Chains, as_fit
 from pysbm.calibration.importance import Weights, resampled
 from pysbm.calibration.settings import Job
+from pysbm.diagnostics import MIN_ESS
 from pysbm.errors import FitError
 from pysbm.solvers import watch_failures
 from pysbm.tables.forcing import Floats
 
 _MOST_UNKNOWNS = 2000
+# Draws worth less than this share of their number can miss a tail that Pareto k does not see.
+_LEAST_WORTH = 0.25
 
 
 def approximate(density: Density, job: Job) -> xr.DataTree:
-    """Draw around each mode that matters, and resample if the weights are reliable."""
+    """Draw around each mode that matters, and resample if the weights are reliable.
+
+    If they are poor, sample with NUTS instead, unless a rough answer is what was asked for.
+    """
     if density.size > _MOST_UNKNOWNS:
         raise FitError(
             f"The Laplace approximation takes up to {_MOST_UNKNOWNS:,} unknowns, and this model has"
@@ -41,6 +48,16 @@ def approximate(density: Density, job: Job) -> xr.DataTree:
     weights = Weights.of(logp - log_proposal)
     chosen = weights.values if weights.reliable else np.isfinite(logp)
     rows = rng.permutation(resampled(chosen, count, rng)).reshape(settings.chains, -1)
+    is_good = weights.reliable and weights.ess >= max(MIN_ESS, _LEAST_WORTH * count)
+    may_go_on = job.given.get("attempts", 1 if density.is_costly else 2) > 1
+    if not is_good and may_go_on and settings.can_converge:
+        why = (
+            "Importance weights could not correct the Laplace approximation: Pareto k is"
+            f" {weights.pareto_k:.2f}, and its {count:,} draws are worth {weights.ess:,.0f}."
+        )
+        job.say(f"{why} Sampling with NUTS.")
+        # Chains that started from these draws would agree on the part that they cover.
+        return attempts.sample(density, replace(job, start=None), [why])
     failed = ~np.isfinite(logp) & bool(failures.count)
     columns = {"logp": logp[rows], "solver_failed": failed.reshape(rows.shape)}
     run = Chains.of(

@@ -10,18 +10,20 @@ import pandas as pd
 import sympy
 
 from pysbm.calibration.depths import DEPTH, Column, is_amount_per
-from pysbm.calibration.efflux import RESPIRATION, root_parameters, with_roots
+from pysbm.calibration.efflux import RESPIRATION, root_parameters, root_term, with_roots
 from pysbm.calibration.simulator import Simulator
 from pysbm.errors import DataError, ModelError, UnitError, unknown_name
 from pysbm.solvers.runs import Results
 from pysbm.system.expressions import evaluate, names_in, parse, symbol
 from pysbm.system.quantities import Parameter
+from pysbm.system.radiocarbon import PREFIX
 from pysbm.tables import Clock, Data, Stream
 from pysbm.tables.forcing import Floats
 from pysbm.tables.problems import listed
 from pysbm.tables.units import as_element, integrated, per_time, same_kind
 
 RUN = ["site", "series"]
+REPLICATE = [*RUN, "replicate"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,8 +31,8 @@ class Measurement:
     """One stream's operator.
 
     It acts on rows with a site, a series, the model times ``begin`` and ``at``, and the ``scale``
-    and ``offset`` that take the model's unit to the row's. Rows with no time lie at the start of
-    their run.
+    and ``offset`` that take the model's unit to the row's; ``from_first`` takes the stream's first
+    unit there. Rows with no time lie at the start of their run.
 
     Attributes
     ----------
@@ -40,6 +42,8 @@ class Measurement:
         For a layered expression, how the rows' depth intervals combine its layers.
     without_roots
         For a total efflux, the expression that leaves roots out.
+    weight
+        For a property of carbon, such as its Δ14C: that carbon, which weights any mean of it.
     """
 
     name: str
@@ -50,6 +54,7 @@ class Measurement:
     contrast: str | None = None
     column: Column | None = None
     without_roots: sympy.Expr | None = None
+    weight: sympy.Expr | None = None
 
     @property
     def source(self) -> str:
@@ -68,7 +73,8 @@ class Measurement:
         quantities: dict[str, Any] = {**simulator.parameters, **simulator.drivers}
         alike = [name for name, other in quantities.items() if other.unit in units - {None}]
         keeps_unit = len(units) == 1 and not _is_share(expression, [*named, *alike])
-        return cls(text, expression, unit=units.pop() if keeps_unit else None)
+        unit = units.pop() if keeps_unit else None
+        return cls(text, expression, unit=unit, weight=_carbon_behind(text, simulator))
 
     @classmethod
     def of_stream(
@@ -100,6 +106,9 @@ class Measurement:
         is_efflux = expression.has(symbol(RESPIRATION)) and contrast != "ratio"
         per_area = is_efflux and is_amount_per(given or unit, "m2")
         expression = with_roots(expression, stream, simulator, temperature_unit, per_area=per_area)
+        weight = output.weight
+        if stream.root_signature:
+            weight = symbol(RESPIRATION) + root_term(stream, simulator, temperature_unit)
         decay = output.expression if is_efflux and stream.efflux == "total" else None
         is_amount = bool(given and contrast != "ratio" and per_time(unit) and not per_time(given))
         kind = _kind("mean" if stream.is_quantile else stream.kind, observed, is_amount)
@@ -114,6 +123,7 @@ class Measurement:
             contrast,
             column,
             None if stream.root_signature else decay,
+            weight if RESPIRATION in simulator.outputs else output.weight,
         )
 
     def scored_rows(
@@ -142,12 +152,28 @@ class Measurement:
 
     def with_units(self, rows: pd.DataFrame, data: Data, time_unit: str) -> pd.DataFrame:
         # An expression with no unit of its own is in that of the observations.
-        unit = self.reported_unit(time_unit) or next(filter(None, rows["unit"].unique()), None)
-        scale, offset = np.ones(len(rows)), np.zeros(len(rows))
+        first = next(filter(None, rows["unit"].unique()), None)
+        unit = self.reported_unit(time_unit) or first
+        scale, offset, from_first = np.ones(len(rows)), np.zeros(len(rows)), np.ones(len(rows))
         for (to, site), places in rows.groupby(["unit", "site"]).indices.items():
             if to and to != unit:
                 scale[places], offset[places] = data.conversion(unit, to, site)
-        return rows.assign(scale=scale, offset=0.0 if self.contrast else offset)
+            if first and (to or unit) != first:
+                from_first[places], _ = data.conversion(first, to or unit, site)
+        offset = 0 * offset if self.contrast else offset
+        return rows.assign(scale=scale, offset=offset, from_first=from_first)
+
+    @property
+    def is_weighted(self) -> bool:
+        is_mean = self.kind == "mean" or (self.kind == "instant" and self.column is not None)
+        return is_mean and self.weight is not None
+
+    @property
+    def wanted(self) -> dict[str, sympy.Expr]:
+        """What to ask of the model: a weighted mean is the ratio of two results."""
+        if not self.is_weighted:
+            return {self.source: self.expression}
+        return {self.source: self.expression * self.weight, f"{self.source}'s weight": self.weight}
 
     def points(self, rows: pd.DataFrame) -> pd.DataFrame:
         """Return the sites, series and times at which the rows need the model."""
@@ -169,11 +195,15 @@ class Measurement:
                 )
             return take(solved, points)
 
-        def measure(runs: pd.DataFrame) -> Any:
+        def result(name: str, runs: pd.DataFrame) -> Any:
             if self.kind == "instant":
-                return read(results.instants[self.source], runs, "at")
-            totals = results.totals[self.source]
+                return read(results.instants[name], runs, "at")
+            totals = results.totals[name]
             return read(totals, runs, "at") - read(totals, runs, "begin")
+
+        def measure(runs: pd.DataFrame) -> Any:
+            value, *weight = (result(name, runs) for name in self.wanted)
+            return value / weight[0] if weight else value
 
         value, scale = measure(rows[RUN]), rows["scale"].to_numpy()
         if self.control is not None:
@@ -183,7 +213,7 @@ class Measurement:
                 value = xp.where(control < math.inf, value / control, math.inf)
             else:
                 value = value - control
-        if self.kind == "mean" and self.contrast != "ratio":
+        if self.kind == "mean" and self.contrast != "ratio" and not self.is_weighted:
             scale = scale / (rows["at"] - rows["begin"]).to_numpy()
         if (scale != 1).any():
             value = value * _compact(scale)
@@ -196,6 +226,18 @@ class Measurement:
             rates = rates / (rows["at"] - rows["begin"])
         parameters = root_parameters(None if self.control else rates, self.unit, warmth)
         return {name: p for name, p in parameters.items() if self.expression.has(symbol(name))}
+
+
+def _carbon_behind(output: str, simulator: Simulator) -> sympy.Expr | None:
+    """Return the pool or flux of which an output is the Δ14C, if it is one."""
+    if output not in simulator.outputs or not output.startswith(PREFIX):
+        return None
+    name = output.removeprefix(PREFIX)
+    if name == "profile":
+        pools = (symbol(pool) for pool in simulator.pools if PREFIX + pool in simulator.outputs)
+        return sympy.Add(*filter(simulator.is_layered, pools))
+    name = RESPIRATION if name == "respired" else name
+    return symbol(name) if name in simulator.outputs else None
 
 
 def model_times(times: pd.Series, clock: Clock) -> Floats:
@@ -256,7 +298,7 @@ def _increments(rows: pd.DataFrame) -> pd.DataFrame:
     zero, or on a date, is where the count starts, and is not scored.
     """
     rows = rows.sort_values("at", kind="stable")
-    before = rows.groupby([*RUN, "replicate", *DEPTH], dropna=False)[
+    before = rows.groupby([*REPLICATE, *DEPTH], dropna=False)[
         ["at", "end", "time", "value", "sd"]
     ].shift()
     first, has_end = before["at"].isna(), rows["end"].notna()
@@ -270,7 +312,7 @@ def _increments(rows: pd.DataFrame) -> pd.DataFrame:
     )
     if not dated:
         steps.loc[first & ~has_end, "time"] = 0.0
-    if (rows["scale"] != rows.groupby([*RUN, "replicate"])["scale"].transform("first")).any():
+    if (rows["scale"] != rows.groupby(REPLICATE)["scale"].transform("first")).any():
         raise UnitError("A cumulative series must keep to one unit.")
     origin = first & ((rows["value"] == 0) | (steps["at"] <= steps["begin"]) | (~has_end & dated))
-    return steps[~origin].sort_values([*RUN, "replicate", "at"], kind="stable")
+    return steps[~origin].sort_values([*REPLICATE, "at"], kind="stable")

@@ -58,6 +58,11 @@ class Mode:
         reach = max(2.5, 0.9 * np.sqrt(point.size))
         return bool(np.linalg.norm(self.normal.standardised(point)) < reach)
 
+    def is_at(self, other: "Mode") -> bool:
+        """Tell whether two searches ended on one peak, however their normals differ."""
+        one, two = self.normal.standardised(np.array([self.point, other.point]))
+        return bool(np.linalg.norm(one - two) < 0.5)
+
 
 def find_modes(
     density: Density, starts: int | Floats = _STARTS, seed: int = 0, workers: int = 1
@@ -84,7 +89,7 @@ def find_modes(
         peaks = [climb(density, point, least_gain=density.size) for point in points]
         for peak in sorted(peaks, key=lambda peak: -peak.log_density):
             hill = _explored(density, peak, modes, rng, workers)
-            same = next((m for m in modes if m.holds(hill.normal.centre)), None)
+            same = next((m for m in modes if m.holds(hill.normal.centre) or m.is_at(hill)), None)
             same = same or next((m for m in modes if _are_joined(density, m, hill, rng)), None)
             if same is not None:
                 modes.remove(same)

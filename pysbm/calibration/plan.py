@@ -39,7 +39,7 @@ from pysbm.calibration.starts import StartPlan, site_values
 from pysbm.calibration.stream_errors import check_coefficients, read_errors
 from pysbm.calibration.summaries import summarised
 from pysbm.errors import DataError, ModelError, Problems, check_keys, unknown_name
-from pysbm.solvers.runs import Results, Start
+from pysbm.solvers.runs import Results, Start, Varying
 from pysbm.system.expressions import evaluate, names_in
 from pysbm.system.quantities import Parameter
 from pysbm.tables import Clock, Data
@@ -331,6 +331,11 @@ class Plan:
         """Simulate, given the parameters and ``start_pools``, as scalars or for each period."""
         start = replace(self.start.start, scale_run=not self.data.has_spinup)
         given = {name: values[name] for name in (*self.model_parameters, *self.start.formulas)}
+        run = simulation.periods["run"].to_numpy()
+        for name in given.keys() & self.simulator.parameters.keys():
+            # One value for all periods of a run tells a simulator that nothing changes in it.
+            if getattr(given[name], "ndim", 0) and "year" not in self.parameters.columns_of([name]):
+                given[name] = Varying(given[name], np.searchsorted(run, run))
         by_series = "series" in self.parameters.columns_of(self.simulator.parameters)
         if by_series and self.start.shared and start.method != "given":
             given |= simulation.start_of_reference(self.simulator, given, start, self.reference)

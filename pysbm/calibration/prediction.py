@@ -50,8 +50,8 @@ def predict(
         Observed variables, in the unit of their observations; the model's outputs; or
         expressions such as ``"1 - S / S0"``. By default, the observed variables.
     drivers, events, sites
-        Tables in place of the fitted ones, in the same units. Dated drivers that begin later
-        carry on from the fitted ones.
+        Tables in place of the fitted ones, in the same units. Drivers that begin later carry on
+        from the fitted ones, and those that are left out stay as fitted.
     data
         All tables anew, with units of their own.
     select
@@ -105,7 +105,8 @@ def scenario_effect(
     ----------
     scenario, baseline
         Each a ``Data``, or the tables that differ from the fit's: ``{"drivers": warmer}``.
-        The baseline defaults to the fitted tables. The other arguments are those of ``predict``.
+        The baseline defaults to the fitted tables, and lends the scenario any drivers that it
+        leaves out. The other arguments are those of ``predict``.
 
     Returns
     -------
@@ -124,9 +125,10 @@ def scenario_effect(
     for dim in changed.indexes:
         if not changed.indexes[dim].equals(unchanged.indexes[dim]):
             raise FitError(f"The scenario and the baseline must have the same {dim} labels.")
-    failed = max(side.attrs["failed_draws"] for side in (changed, unchanged))
     with xr.set_options(keep_attrs=True):
-        return (changed - unchanged).assign_attrs(failed_draws=failed)
+        effect = changed - unchanged
+    first = next(iter(effect.data_vars.values()))
+    return effect.assign_attrs(failed_draws=int((first.count({*first.dims} - {"draw"}) == 0).sum()))
 
 
 def summarise(prediction: xr.Dataset, probability: float = 0.9) -> pd.DataFrame:

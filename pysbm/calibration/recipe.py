@@ -2,18 +2,19 @@
 
 import hashlib
 import json
-import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import Any, Self
 
+import cloudpickle
 import numpy as np
 import pandas as pd
 import pymc as pm
 import xarray as xr
 from numpy.typing import NDArray
 
+from pysbm.caches.guards import guard_pytensor
 from pysbm.calibration.defaults import with_defaults
 from pysbm.calibration.factory import assemble
 from pysbm.calibration.plan import Plan
@@ -28,9 +29,7 @@ from pysbm.tables.problems import listed
 
 _SETTINGS = ("priors", "fixed", "vary", "errors", "initial")
 _SIMULATORS: dict[str | None, Any] = {None: SystemSimulator, KIND: OutsideSimulator}
-# Code is never stored, so fits find their users' code here: prepared drivers by the text of the
-# recipe, which holds a digest of their results, and outside programs by a token.
-_WITH_CODE: dict[str, "Recipe"] = {}
+guard_pytensor()
 
 
 def build_model(
@@ -132,7 +131,7 @@ class Recipe:
     @property
     def observations(self) -> pd.DataFrame:
         """The scored rows, held-out ones included. A cumulative series appears as increments."""
-        return self.plan.rows.drop(columns=["begin", "at", "scale", "offset"])
+        return self.plan.rows.drop(columns=["begin", "at", "scale", "offset", "from_first"])
 
     @property
     def kept(self) -> NDArray[np.bool_]:
@@ -156,8 +155,6 @@ class Recipe:
     def build(self) -> pm.Model:
         model, population = assemble(self.plan, self.kept)
         model.calibration = Calibration(self, population, _terms(model))
-        if self._prepared_by_user:
-            _WITH_CODE[self.to_json()] = self
         return model
 
     def to_json(self) -> str:
@@ -166,6 +163,11 @@ class Recipe:
         parts = {"simulator": self.simulator.to_dict(), "data": self.data.to_dict()}
         code = {"prepared": self._prepared_digest()} if self._prepared_by_user else {}
         return json.dumps(parts | settings | code, separators=(",", ":"))
+
+    @property
+    def holds_code(self) -> bool:
+        """Whether it needs more than its text: an outside program, or a user's prepared drivers."""
+        return bool(getattr(self.simulator, "holds_code", False) or self._prepared_by_user)
 
     @property
     def _prepared_by_user(self) -> list[str]:
@@ -209,18 +211,33 @@ def recipe_of(model_or_fit: Any) -> Recipe | None:
     if isinstance(model_or_fit, pm.Model):
         made = getattr(model_or_fit, "calibration", None)
         return made.recipe if made and made.terms == _terms(model_or_fit) else None
-    attrs = getattr(model_or_fit, "attrs", {})
-    if not (text := attrs.get("recipe")):
+    if not (text := getattr(model_or_fit, "attrs", {}).get("recipe")):
         return None
-    return _WITH_CODE.get(attrs.get("code", "") + text) or _read(text)
+    live = getattr(model_or_fit, "encoding", {}).get("recipe")
+    return live.recipe if live else _read(text)
 
 
 def give_recipe(fit: xr.DataTree, recipe: Recipe) -> None:
-    """Store a recipe in a fit. An outside program stays with the fit while this process lasts."""
-    fit.attrs["recipe"] = text = recipe.to_json()
-    if getattr(recipe.simulator, "holds_code", False):
-        fit.attrs["code"] = token = secrets.token_hex(16)
-        _WITH_CODE[token + text] = recipe
+    """Store a recipe in a fit. Any code goes in its ``encoding``, which no file ever holds."""
+    fit.attrs["recipe"] = recipe.to_json()
+    fit.encoding = {"recipe": _Live(recipe)} if recipe.holds_code else {}
+
+
+@dataclass(frozen=True, eq=False)
+class _Live:
+    """A recipe with its code, which follows a fit to its copies and to other processes."""
+
+    recipe: Recipe
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _revived, (cloudpickle.dumps(replace(self.recipe)),)
+
+
+def _revived(recipe: bytes) -> _Live:
+    return _Live(cloudpickle.loads(recipe))
 
 
 def attach(fit: xr.DataTree, model: Any) -> None:
@@ -241,7 +258,6 @@ def attach(fit: xr.DataTree, model: Any) -> None:
             " Give that model, or fit again."
         )
     give_recipe(fit, recipe)
-    _WITH_CODE.update({fit.attrs["recipe"]: recipe} if "prepared" in was else {})
 
 
 def required_recipe(model_or_fit: Any) -> Recipe:

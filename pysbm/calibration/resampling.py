@@ -63,7 +63,7 @@ def resample(
         if not refit:
             advice = "Fit the new model directly, or give refit=True."
             raise ResamplingError(f"{error} {advice}") from None
-        options = {name: value for name, value in options_of(fit).items() if name != "draws"}
+        options = {n: x for n, x in options_of(fit).items() if n not in ("draws", "attempts")}
         result = sampling.fit(recipe.build(), random_seed=seed, progressbar=progressbar, **options)
         sampling.add_note(result, f"This was sampled directly. {error}")
         return result

@@ -14,7 +14,7 @@ from pysbm.calibration.factory import EXPECTED, OBSERVATION, OBSERVED, UNCONSTRA
 from pysbm.calibration.hand_built import fitted_by_hand
 from pysbm.calibration.plan import Plan
 from pysbm.calibration.random_variables import law_of
-from pysbm.calibration.recipe import Recipe, recipe_of, required_recipe
+from pysbm.calibration.recipe import Recipe, give_recipe, recipe_of, required_recipe
 from pysbm.errors import FitError, unknown_name
 from pysbm.tables.forcing import Floats
 
@@ -108,7 +108,8 @@ def prior_predictive(
             "observed_data": _observed(recipe.plan),
         }
     )
-    tree.attrs = {"recipe": recipe.to_json(), "failed_draws": int(failed.sum())}
+    give_recipe(tree, recipe)
+    tree.attrs["failed_draws"] = int(failed.sum())
     return tree
 
 

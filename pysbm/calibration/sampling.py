@@ -63,8 +63,9 @@ def fit(
     method
         ``"nuts"`` is nutpie's NUTS, and the usual default. ``"metropolis"`` solves the model once
         for each move, with no gradient; it is the default for an outside simulator, and for a
-        costly model with few unknowns. ``"laplace"`` draws around the modes, and reports how far
-        it can be trusted.
+        costly model with few unknowns. ``"laplace"`` draws around the modes, and corrects the
+        draws by importance weights. Where those fail it goes on to NUTS, unless the model is
+        costly or fewer than 1,000 draws are wanted in all; the result then says that it is rough.
     tune
         Warm-up draws per chain, which are discarded. By default 400 at first.
     target_accept
@@ -82,7 +83,7 @@ def fit(
         How many scattered points the search for modes climbs from.
     attempts
         The most runs of NUTS, by default 3; 1 never tries again. Metropolis has 4 by default, and
-        each lets it run four times as long.
+        each lets it run four times as long. Laplace with 1 never goes on to NUTS.
     precondition
         Whether NUTS starts at the modes, in coordinates that a normal approximation whitens.
         By default it does for a model that is costly to solve.

@@ -53,10 +53,22 @@ class Scenario:
         data = changes.pop("data", plan.data)
         if not isinstance(data, Data):
             raise FitError(f"data must be a pysbm.Data, not a {type(data).__name__}.")
-        observed = plan.data if data.observations.empty else data
+        observed, given = plan.data if data.observations.empty else data, data
         if changes:
             data = data.replace(observations=None, **changes)
             data = data.from_first_drivers() if "drivers" in changes else data
+        wanted = Wanted(times, outputs, select, depths, totals=totals)
+        try:
+            self._set_up(data, observed, wanted, started_as)
+        except DataError:
+            # Some of the drivers, too few to run on, change those alone. A misspelt one does not.
+            usual = started_as.data if started_as else given
+            if "drivers" not in changes or not {*data.driver_names} < {*usual.driver_names}:
+                raise
+            self._set_up(data.with_drivers_of(usual, given), observed, wanted, started_as)
+
+    def _set_up(self, data: Data, observed: Data, wanted: Wanted, started_as: Self | None) -> None:
+        plan = self.plan
         own_clock = data.clock(plan.simulator.time_unit, calendar=plan.clock.calendar)
         if own_clock.dated and not plan.clock.dated:
             raise DataError("The fit has numeric times, so these tables cannot have dates.")
@@ -65,8 +77,6 @@ class Scenario:
             data = data.replace(start=str(plan.clock.from_model([0.0])[0]))
         self.clock = plan.clock if plan.clock.dated else own_clock
         self.data = data
-
-        wanted = Wanted(times, outputs, select, depths, totals=totals)
         self.measured = wanted.measured(plan, self._keys(), data, observed, self.clock)
         self.at_rest = is_timeless(self.measured)
         self.forcings = self._forcings(started_as)

@@ -29,7 +29,7 @@ METHODS = {
         "precondition",
         "starts",
     ),
-    "laplace": ("starts",),
+    "laplace": ("attempts", "starts"),
     "metropolis": ("attempts", "starts"),
 }
 
@@ -88,7 +88,9 @@ def options_of(fit: xr.DataTree) -> dict[str, Any]:
     """Return the arguments with which `fit` repeats a fit's method and size on another model."""
     used = Settings(**json.loads(fit.attrs.get("settings", "{}")))
     tuning = ("target_accept", "max_depth", "precondition") if used.method == "nuts" else ()
-    return {name: getattr(used, name) for name in ("method", "chains", "draws", *tuning)}
+    options = {name: getattr(used, name) for name in ("method", "chains", "draws", *tuning)}
+    is_rough = used.method == "laplace" and not fit["sample_stats"].attrs.get("exact", True)
+    return options | ({"attempts": 1} if is_rough else {})
 
 
 def checked(chains: int, **settings: Any) -> dict[str, Any]:

@@ -211,12 +211,9 @@ class Simulation:
         # Streams of one expression share its result, and with it whatever they make of it alike.
         asked: dict[bool, dict[sympy.Expr, str]] = {True: {}, False: {}}
         answers = [
-            (
-                m.source,
-                m.kind == "instant",
-                asked[m.kind == "instant"].setdefault(m.expression, m.source),
-            )
+            (name, m.kind == "instant", asked[m.kind == "instant"].setdefault(expression, name))
             for m, _ in self.measured
+            for name, expression in m.wanted.items()
         ]
         instants, totals = ({name: e for e, name in own.items()} for own in asked.values())
         if self.apart:

@@ -187,12 +187,21 @@ class StartPlan:
             rows = used[name].assign(value=_in_unit(used[name], unit, data))
             found = keys.join(rows.groupby(by)["value"].mean(), on=by)
             if found["value"].isna().any():
+                sites = found.loc[found["value"].isna(), "site"].unique()
                 raise DataError(
                     f"{name} is to come from an observation at the start of the run, and there is "
-                    f"none for site {listed(found.loc[found['value'].isna(), 'site'].unique())}."
+                    f"none{f' at {listed(sites)}' * any(sites)}.{self._advice(name, data, sites)}"
                 )
             values[name] = found["value"].to_numpy()
         return values
+
+    def _advice(self, name: str, data: Data, sites: Collection[str]) -> str:
+        rows, variables = data.observations, [self.sources[name], self._outputs[name]]
+        times = rows.loc[rows["variable"].isin(variables) & rows["site"].isin(sites), "time"]
+        if times.isna().all():
+            return ""
+        first = str(times.min()).removesuffix(" 00:00:00")
+        return f" The first is at {first}. To begin there, give the data start = {first}."
 
 
 def _read_method(

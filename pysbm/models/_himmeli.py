@@ -75,7 +75,11 @@ _ERRORS = {
     "family": "laplace",
     "arma": [2, 1],
     "seasonal": True,
-    "priors": {"sigma_seasonal": {"family": "LogNormal", "mu": math.log(0.1), "sigma": 1}},
+    "priors": {
+        "sigma_seasonal": {"family": "LogNormal", "mu": math.log(0.1), "sigma": 1},
+        # Errors that last much over ten days take the seasonal course away from the model.
+        "partial_ar_1": {"family": "Uniform", "lower": -1, "upper": 0.9},
+    },
 }
 
 

@@ -213,6 +213,26 @@ class Data(Conditions):
             f"{source}{f', as {role}' * (uses[source] > 1)}: {note}" for role, source, note in notes
         ] + self._fill_notes
 
+    def with_drivers_of(self, other: Self, settings_of: Self) -> Self:
+        """Add the drivers of ``other`` that these tables lack, with the settings of a third.
+
+        Runs start when these tables' own drivers do.
+        """
+        own, kept = self._sheets["drivers"], []
+        for sheet in other._sheets["drivers"]:
+            sheet = sheet.with_frame(sheet.frame.drop(columns=self.driver_names, errors="ignore"))
+            if names := names_in(sheet, "drivers"):
+                known = {*names, *map(base_name, names)}
+                units = {name: unit for name, unit in other.units.items() if name in known}
+                kept.append(Sheet(sheet.frame, sheet.source, units, (), sheet.unreadable))
+        both = settings_of.replace(**self._sheets | {"drivers": [*own, *kept]})
+        if not any("time" in sheet.frame for sheet in own):
+            return both
+        first, begins = earliest(own), earliest([*own, *kept])
+        if first <= (begins if both._start is None else both._start):
+            return both
+        return both.replace(start=show_time(first, True) if both._dated else first)
+
     def from_first_drivers(self) -> Self:
         """Return these tables with runs that start when the drivers do, as with dates."""
         timed = [sheet for sheet in self._of("drivers") if "time" in sheet.frame]

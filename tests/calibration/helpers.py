@@ -7,6 +7,7 @@ import xarray as xr
 import pysbm
 from pysbm.calibration import complete, recipe_of
 from pysbm.calibration.draws import evaluate_draws
+from pysbm.calibration.recipe import give_recipe
 
 K = {"family": "LogNormal", "mu": -2, "sigma": 0.5}
 
@@ -56,5 +57,5 @@ def unfitted(model, draws=200):
     prior = pysbm.prior_predictive(model, draws, random_seed=1)["prior"].to_dataset()
     free = prior[[rv.name for rv in model.free_RVs]]
     fit = complete(xr.DataTree.from_dict({"posterior": free}), model, 1)
-    fit.attrs["recipe"] = recipe_of(model).to_json()
+    give_recipe(fit, recipe_of(model))
     return fit

@@ -67,3 +67,21 @@ def test_roots_follow_the_temperature_that_a_model_reads_under_another_name():
     )
     built = model(data, fixed={"root_respiration": 0.5, "root_q10": 3})
     np.testing.assert_allclose(at_typical(built, "expected"), DECAY + 1.5)
+
+
+@pytest.mark.parametrize("efflux", ["heterotrophic", "total"])
+def test_the_mean_radiocarbon_of_an_efflux_is_weighted_by_the_flux(efflux):
+    model = pysbm.SoilModel("two", time_unit="day")
+    rates, deltas = np.array([0.5, 0.01]), np.array([100.0, -300.0])
+    for name, rate in zip("ab", rates, strict=True):
+        pool = model.pool(name, initial=10)
+        model.flux(pool, None, rate * pool)
+    stream = {"output": "D14C_respired", "efflux": efflux}
+    drivers = {"D14C_input": 0.0, "D14C_atmosphere": 50.0}
+    data = pysbm.Data(table([0.0], variable="d", end=30.0), drivers, streams={"d": stream})
+    roots = {"root_respiration": 0.2} if efflux == "total" else {}
+    fixed = {"D14C0_a": deltas[0], "D14C0_b": deltas[1]} | roots
+    respired, of_roots = 10 * (1 - np.exp(-30 * rates)), 30 * sum(roots.values())
+    wanted = (respired @ deltas + 50 * of_roots) / (respired.sum() + of_roots)
+    found = at_typical(model.with_radiocarbon(given_start=True)(data, fixed=fixed), "expected")
+    assert found == pytest.approx(wanted, abs=0.05)

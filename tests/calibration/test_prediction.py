@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -218,3 +220,28 @@ def test_later_drivers_with_numeric_times_carry_on_from_the_fitted_ones():
     np.testing.assert_allclose(level(predicted, "C")[0], [10, 10 * np.exp(-0.6)])
     with pytest.raises(PysbmError, match="without a gap"):
         pysbm.predict(fit, [10], drivers={"time": [6, 10], "u": [0.0, 0.0]})
+
+
+def test_a_scenario_changes_only_the_drivers_that_it_names():
+    model = decay()
+    model.flux(None, pysbm.system.expressions.symbol("C"), model.driver("v"))
+    days = pd.date_range("2020-01-01", periods=40)
+    data = pysbm.Data(table(days[[3, 8]]), pd.DataFrame({"time": days, "u": 1.0, "v": 2.0}))
+    fit, last = unfitted(model(data, initial={"C": 30}), draws=5), [days[30]]
+    later = pd.DataFrame({"time": days[20:], "u": 2.0})
+    for drivers, span in (({"u": 2.0}, 30), (later, 10)):
+        found = level(pysbm.predict(fit, last, drivers=drivers), "C")
+        np.testing.assert_allclose(found, 40 - 10 * np.exp(-0.1 * span))
+    effect = pysbm.scenario_effect(fit, {"drivers": {"u": 2.0}}, {"drivers": {"v": 9.0}}, last)
+    np.testing.assert_allclose(level(effect, "C"), 10 - 10 * np.exp(-3))
+    with pytest.raises(PysbmError, match="needs the driver"):
+        pysbm.predict(fit, last, drivers={"w": 2.0})
+
+
+def test_a_fit_takes_the_code_of_its_prepared_drivers_to_copies_and_other_processes():
+    model = decay()
+    doubled = model.prepared("v", lambda times, w: 2 * w, [model.driver("w")])
+    model.flux(None, pysbm.system.expressions.symbol("C"), doubled)
+    fit = unfitted(model(pysbm.Data(table([1.0]), {"w": 1.0})), draws=3)
+    for other in (fit.copy(), fit.isel(draw=[0]), pickle.loads(pickle.dumps(fit))):
+        np.testing.assert_allclose(level(pysbm.predict(other, [5.0]), "C"), 20)

@@ -185,5 +185,5 @@ def test_a_state_that_is_not_mass_may_start_negative_and_shares_no_total(deficit
 
 
 def test_a_stock_without_inputs_asks_where_carbon_enters():
-    with pytest.raises(PysbmError, match="any positive value for one of 'u'"):
+    with pytest.raises(PysbmError, match="spin-up drivers.*depends on 'u'"):
         series()(pysbm.Data(table([5.0], variable="soc")), initial={"stock": {"soc": 36}})

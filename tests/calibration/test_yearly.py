@@ -12,6 +12,7 @@ from pysbm.calibration import build_model, recipe_of
 from pysbm.calibration.covariates import yearly_means
 from pysbm.calibration.graph_digest import graph_digest
 from pysbm.calibration.held_out import score_held_out
+from pysbm.calibration.stages import first_stage
 from pysbm.calibration.truncated_effects import TruncatedNormal
 from pysbm.errors import PysbmError
 from tests.calibration.helpers import K, decay, table, unfitted
@@ -121,11 +122,11 @@ def test_folds_and_coefficients_leave_the_graph_as_it_is():
     errors = {"family": "laplace", "arma": [1, 0], "seasonal": True, "systematic": True}
     settings = {"priors": {"k": SHARE}, "vary": {"k": NATURAL}, "errors": errors}
     whole = recipe_of(decay()(data, initial={"C": 1}, **settings))
-    fold = whole.replace(held_out=whole.observations.index[:12], fixed={"ar_1": 0.6})
+    fold = whole.replace(held_out=whole.observations.index[:12], fixed={"partial_ar_1": 0.6})
 
     def digest(model):
         logp = model.logp()
         data = [v for v in graph_inputs([logp]) if isinstance(v, SharedVariable)]
         return graph_digest([*model.value_vars, *data], [logp])
 
-    assert digest(whole.build()) == digest(fold.build()) is not None
+    assert digest(first_stage(whole.build())) == digest(fold.build()) is not None

@@ -20,6 +20,7 @@ from pysbm.calibration.density import Density
 from pysbm.calibration.graph_digest import graph_digest
 from pysbm.calibration.modes import after_search
 from pysbm.calibration.nuts import Settings, run_nuts
+from pysbm.calibration.settings import options_of
 from pysbm.diagnostics import FitWarning
 from pysbm.errors import FitError
 
@@ -173,6 +174,16 @@ def test_slow_chains_run_longer_and_are_thinned_to_the_draws_asked_for():
     assert slow.items() <= settings.items()
     grown = fit(normal_mean(), chains=1, attempts=6, **slow)
     assert grown["posterior"].sizes["draw"] > 1000
+
+
+def test_chains_that_are_only_too_short_keep_their_draws(monkeypatch):
+    first = fit(normal_mean())
+    monkeypatch.setattr(diagnostics, "MIN_ESS", 1.3 * pysbm.diagnose(first).min_ess)
+    longer = fit(normal_mean())
+    assert longer["log_likelihood"].sizes["draw"] == options_of(longer)["draws"] == 2000
+    old, new = np.split(longer["posterior"]["mu"].values, 2, axis=1)
+    np.testing.assert_array_equal(old, first["posterior"]["mu"])
+    assert abs(np.corrcoef(old.ravel(), new.ravel())[0, 1]) < 0.1
 
 
 def two_modes(log_ratio):

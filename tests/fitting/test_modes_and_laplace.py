@@ -92,10 +92,23 @@ def test_laplace_shows_two_modes_and_weighs_them():
     assert (fit["posterior"]["x"][..., 0] > 0).mean() == pytest.approx(0.75, abs=0.03)
 
 
-def test_laplace_says_when_a_curved_ridge_defeats_it():
+def test_laplace_goes_on_to_sample_a_curved_ridge_or_says_that_it_is_rough():
+    model = landscape(np.diag([10.0, 1, 1]), bend=1.0)
     with pytest.warns(FitWarning, match="cannot correct"):
-        fit = pysbm.fit(landscape(np.diag([30.0, 1, 1]), bend=2.0), method="laplace", **QUIET)
-    assert not pysbm.diagnose(fit).exact
+        rough = pysbm.fit(model, method="laplace", attempts=1, **QUIET)
+    assert not pysbm.diagnose(rough).exact
+    assert options_of(rough)["attempts"] == 1
+    fit = pysbm.fit(model, method="laplace", **QUIET)
+    assert "could not correct the Laplace" in str(pysbm.diagnose(fit))
+    assert fit["posterior"]["x"][..., 1].std() == pytest.approx(1, abs=0.1)
+
+
+def test_chains_that_have_mixed_between_peaks_give_no_shares_for_them():
+    fit = pysbm.fit(landscape(), precondition=True, **QUIET)
+    peaks = {"share": [0.9, 0.1], "log_density": [0, -4], "climbs": [2, 1]}
+    fit["sample_stats"].attrs["modes"] = json.dumps(peaks)
+    assert "3 climbs ended on 2 peaks" in str(pysbm.diagnose(fit))
+    assert "roughly 10.0%" in str(pysbm.diagnose(fit.isel(draw=slice(20))))
 
 
 def test_preconditioned_nuts_crosses_a_thin_ridge_in_a_few_steps():
