@@ -3,11 +3,13 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
 from pysbm.errors import ModelError
 from pysbm.system import System
+from pysbm.tables.atmosphere import BOMB_YEAR, YEAR
 from pysbm.tables.forcing import Floats, Forcing
 from pysbm.tables.stack import Positions, Stack, at_rows, means, on_one_grid
 
@@ -35,6 +37,29 @@ def prepared(system: System, forcing: Forcing) -> Forcing:
         if drivers[name].shape != shape or not np.isfinite(drivers[name]).all():
             raise ModelError(f"Preparing {name} must give finite values of shape {shape}.")
     return replace(forcing, drivers=drivers)
+
+
+def before_start(system: System, forcings: Sequence[Forcing]) -> list[Forcing]:
+    """Forcings as they set the start: without the later course of drivers ``held_before``."""
+    always = [name for name, driver in system.drivers.items() if driver.held_before]
+    seeks_radiocarbon = system.seeks_radiocarbon
+
+    def held(forcing: Forcing) -> Forcing:
+        if seeks_radiocarbon and (year := forcing.drivers.get(YEAR, [0])[0]) > BOMB_YEAR:
+            raise ModelError(
+                f"The run starts in {year:.0f}, when no soil was at rest with the radiocarbon in "
+                f"the air. Set start to {BOMB_YEAR - 6} or earlier, or give the starting pools "
+                "and each one's D14C0_<pool>."
+            )
+        if not (names := always + [YEAR] * (YEAR in forcing.drivers)):
+            return forcing
+        firsts = {name: forcing.drivers[name][:1].repeat(len(forcing.times), 0) for name in names}
+        slopes = {name: slope for name, slope in forcing.slopes.items() if name not in names}
+        return Forcing(
+            forcing.times, forcing.end, {**forcing.drivers, **firsts}, slopes, forcing.events
+        )
+
+    return [*map(cache(held), forcings)]
 
 
 def steps_before(times: Floats, start: float, step: float) -> Floats:
@@ -77,22 +102,21 @@ def averaged(system: System, forcing: Forcing, edges: Floats) -> Forcing:
 
 def at_rest(system: System, forcings: Sequence[Forcing]) -> list[Forcing]:
     """The time mean of each forcing, held for ever."""
-    found = list(forcings)
-    for numbers in on_one_grid(forcings):
-        first = forcings[numbers[0]]
+    distinct, found = [*dict.fromkeys(forcings)], {}
+    for numbers in on_one_grid(distinct):
+        first = distinct[numbers[0]]
         if math.isfinite(first.end):
             edges = np.array([first.times[0], first.end])
-            stack = _averaged(system, forcings, numbers, edges)
+            stack = _averaged(system, distinct, numbers, edges)
         elif len(first.times) > 1 or first.slopes or system.events:
             # Over endless time only the last row counts, and events have a mean rate of zero.
             drivers = {name: np.zeros((1, 1)) for name in system.events}
-            drivers |= {n: v[:, -1:] for n, v in Stack.of(forcings, numbers).drivers.items()}
+            drivers |= {n: v[:, -1:] for n, v in Stack.of(distinct, numbers).drivers.items()}
             stack = Stack(numbers, first.times[:1], math.inf, drivers)
         else:
             continue
-        for number, forcing in zip(numbers, replace(stack, end=math.inf), strict=True):
-            found[number] = forcing
-    return found
+        found |= zip((distinct[n] for n in numbers), replace(stack, end=math.inf), strict=True)
+    return [found.get(forcing, forcing) for forcing in forcings]
 
 
 def _whole_rows(forcing: Forcing, edges: Floats) -> Positions | None:

@@ -140,7 +140,7 @@ class SystemSimulator:
 
     def at_rest(self, runs: Sequence[Run]) -> list[Run]:
         """The runs under the time means of their forcings, so that their outputs are steady too."""
-        forcings = [self.system.before_start(self.prepared(run.forcing)) for run in runs]
+        forcings = regrid.before_start(self.system, [self.prepared(run.forcing) for run in runs])
         if not self.system.seasonal:
             forcings = regrid.at_rest(self.system, forcings)
         return [run.under(f, run.times) for run, f in zip(runs, forcings, strict=True)]

@@ -34,7 +34,8 @@ def computed_start(
     if start.method == "spinup":
         return dict(zip(names, solve(system, solver, before, values, pools), strict=True))
     is_checked = any(required.at_rest for required in system.requirements)
-    resting = _resting(system, before) if is_checked else []
+    means = regrid.at_rest(system, [run.forcing for run in before] * is_checked)
+    resting = [run.under(mean, mean.times) for run, mean in zip(before, means, strict=False)]
     check_requirements(system, resting, values, at_rest=True)
     solver = _smooth(solver, start)
     found = _search(system, solver, before, values, start.stock)
@@ -42,7 +43,7 @@ def computed_start(
     if start.stock is not None:
         found["initial_input"] = _mean_input(system, solver, before, values)
     if is_checked:
-        checked = solve(system, solver, _at_start(resting), values, pools, at_rest=True)
+        checked = solve(system, solver, resting, values, pools, at_rest=True)
         found |= zip(names, checked, strict=True)
     return found
 
@@ -143,24 +144,19 @@ def _by_run(value: Any, run_of: Any, runs: int) -> Varying:
 
 def _before(system: System, runs: Sequence[Run], start: Start) -> list[Run]:
     """The runs that set the starts of others, each with the one time at which it is read."""
-    before = []
-    for run in runs:
-        forcing, name = system.before_start(run.spinup or run.forcing), f"the start of {run.name}"
-        if start.method == "spinup":
-            forcing = _spinup_forcing(forcing, start, name)
-        before.append(Run(name, forcing, np.array([forcing.end])))
+    names = [f"the start of {run.name}" for run in runs]
+    forcings = regrid.before_start(system, [run.spinup or run.forcing for run in runs])
+    if start.method == "spinup":
+        forcings = [_spinup_forcing(f, start, n) for f, n in zip(forcings, names, strict=True)]
     is_steady = start.method == "steady" and not system.seasonal
-    numbers = [n for n, run in enumerate(before) if is_steady or run.forcing.end == math.inf]
-    for number, run in zip(numbers, _resting(system, [before[n] for n in numbers]), strict=True):
-        before[number] = run
-    return before
-
-
-def _resting(system: System, runs: Sequence[Run]) -> list[Run]:
-    """The runs under the time means of their forcings, read after one step if there are steps."""
-    means = regrid.at_rest(system, [run.forcing for run in runs])
-    step = system.step or 0
-    return [run.under(mean, mean.times + step) for run, mean in zip(runs, means, strict=True)]
+    still = [forcing for forcing in forcings if is_steady or forcing.end == math.inf]
+    means = dict(zip(still, regrid.at_rest(system, still), strict=True))
+    return [
+        Run(name, means[f], f.times[:1] + (system.step or 0))
+        if f in means
+        else Run(name, f, np.array([f.end]))
+        for name, f in zip(names, forcings, strict=True)
+    ]
 
 
 def _spinup_forcing(forcing: Forcing, start: Start, name: str) -> Forcing:

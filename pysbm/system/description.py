@@ -18,8 +18,6 @@ from pysbm.system.quantities import (
     Process,
     Requirement,
 )
-from pysbm.tables.atmosphere import BOMB_YEAR, YEAR
-from pysbm.tables.forcing import Forcing
 
 TIME = "time"
 LAYER_NAMES = ("layer", "thickness", "depth")
@@ -201,20 +199,6 @@ class System:
         """Whether it has 14C with no starting value, which a state of rest must then supply."""
         twins = (self.pools.get(twin(name)) for name in self.pools)
         return any(pool and pool.initial is None for pool in twins)
-
-    def before_start(self, forcing: Forcing) -> Forcing:
-        """A forcing as it sets the start: without the later course of drivers ``held_before``."""
-        held = [name for name, driver in self.drivers.items() if driver.held_before]
-        if self.seeks_radiocarbon and (year := forcing.drivers.get(YEAR, [0])[0]) > BOMB_YEAR:
-            raise ModelError(
-                f"The run starts in {year:.0f}, when no soil was at rest with the radiocarbon in "
-                f"the air. Set start to {BOMB_YEAR - 6} or earlier, or give the starting pools "
-                "and each one's D14C0_<pool>."
-            )
-        held += {YEAR} & forcing.drivers.keys()
-        firsts = {name: forcing.drivers[name][:1].repeat(len(forcing.times)) for name in held}
-        slopes = {name: slope for name, slope in forcing.slopes.items() if name not in held}
-        return replace(forcing, drivers={**forcing.drivers, **firsts}, slopes=slopes)
 
     def flows(self) -> list[tuple[str | None, str | None, str | None, sympy.Expr]]:
         """``(source, target, name, rate)`` for each arrow of a diagram; None is the outside."""

@@ -58,7 +58,7 @@ class Months:
     def annual_mean(self, values: Floats) -> Floats:
         if self._is_constant:
             return values
-        lengths = np.diff(self._edges)[self._windows]
+        lengths = np.diff(self._whole_edges)[self._windows]
         totals = np.einsum("rym,ym->ry", self._by_month(values), lengths)
         return at_rows(totals / lengths.sum(axis=1), self._year)
 
@@ -86,11 +86,15 @@ class Months:
         return math.floor(low + _ROUNDING), math.ceil(high - _ROUNDING), high - low
 
     @cached_property
-    def _edges(self) -> Floats:
+    def _whole_edges(self) -> Floats:
         first, last, _ = self._span
-        edges = self._clock.axis_to_model(self._clock.months_to_axis(np.arange(first, last + 1.0)))
-        edges[0], edges[-1] = self._given.times[0], min(edges[-1], self._given.end)
-        return edges
+        return self._clock.axis_to_model(self._clock.months_to_axis(np.arange(first, last + 1.0)))
+
+    @cached_property
+    def _edges(self) -> Floats:
+        """Those of the months, but for the first and the last, which the drivers may cut short."""
+        edges, stack = self._whole_edges, self._given
+        return np.concatenate([stack.times[:1], edges[1:-1], [min(edges[-1], stack.end)]])
 
     def _month_of(self, times: Floats) -> Positions:
         return np.searchsorted(self._edges[1:-1], times, "right")

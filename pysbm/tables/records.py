@@ -87,7 +87,7 @@ def index_drivers(
                     _enter(name, records[name], {keys[row]: (record, row) for row in rows})
     problems.raise_all()
     notes = [
-        f"Filled {counted(count, 'missing value')} of {name} "
+        f"Filled {counted(count, 'missing value')} of {name} among the drivers, "
         f"by the rule {setting_for(name, fill)!r}."
         for name, count in filled.items()
         if count

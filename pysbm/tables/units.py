@@ -31,6 +31,8 @@ SITE_PROPERTIES = {
     "area": "m2",
 }
 
+type _Dimensions = tuple[tuple[str, float], ...]
+
 _C, _N, _O, _H = 12.011, 14.007, 15.999, 1.008
 # What each substance is counted as, the grams of that in a mole, and the molar mass.
 _CHEMISTRY = {
@@ -50,11 +52,21 @@ _CHEMISTRY = {
 }
 _MASS, _MOLES = (("[mass]", 1),), (("[substance]", 1),)
 _VOLUME = (("[length]", 3),)
-_TEMPERATURES = ("K", "degC", "degF")
+# The size of a degree in kelvins, and the reading at which water freezes.
+_TEMPERATURES = {"K": (1.0, 273.15), "degC": (1.0, 0.0), "degF": (5 / 9, 32.0)}
 _AS_MASS_RATIO = {"percent": "cg/g", "permille": "mg/g", "ppm": "ug/g"}
-# Names that need no look-up, which spares most studies the time that Pint takes to load.
-_EVERYDAY = {*SECONDS, *_TEMPERATURES, *_AS_MASS_RATIO, "t", "ha"} | {
-    prefix + name for prefix in ("", "k", "c", "m", "u", "n") for name in ("g", "m", "mol")
+_PREFIXES = {"": 1.0, "k": 1e3, "c": 1e-2, "m": 1e-3, "u": 1e-6, "n": 1e-9}
+# Sizes in SI units, as Pint has them. They spare most studies the time that Pint takes to load.
+_EVERYDAY: dict[str, tuple[float, _Dimensions]] = {
+    **{name: (seconds, (("[time]", 1),)) for name, seconds in SECONDS.items()},
+    **{f"{prefix}g": (size / 1e3, _MASS) for prefix, size in _PREFIXES.items()},
+    **{f"{prefix}m": (size, (("[length]", 1),)) for prefix, size in _PREFIXES.items()},
+    **{f"{prefix}mol": (size, _MOLES) for prefix, size in _PREFIXES.items()},
+    "t": (1e3, _MASS),
+    "ha": (1e4, (("[length]", 2),)),
+    "percent": (1e-2, ()),
+    "permille": (1e-3, ()),
+    "ppm": (1e-6, ()),
 }
 
 
@@ -113,7 +125,7 @@ def conversion(
 def check_spelling(unit: str) -> None:
     """Refuse a unit that cannot be read, or that holds an unknown name."""
     for term in factors(unit):
-        if term.name not in _EVERYDAY:
+        if term.name not in _TEMPERATURES:
             _base(term.name, unit)
 
 
@@ -172,11 +184,8 @@ def _route(
     if all(
         len(t) == 1 and t[0].name in _TEMPERATURES and t[0].power == 1 for t in (source, target)
     ):
-        zero, hundred = (
-            _registry().Quantity(t, source[0].name).to(target[0].name).magnitude
-            for t in (0.0, 100.0)
-        )
-        return round((hundred - zero) / 100, 14), zero, {}
+        (old, freezing), (new, frozen) = (_TEMPERATURES[t[0].name] for t in (source, target))
+        return old / new, frozen - freezing * old / new, {}
     gases = {t.substance for t in source + target if t.power > 0} - {None, "C", "N", "soil"}
     # Water by weight is not water by volume.
     if len(gases) > 1 or {_ratio_of(source), _ratio_of(target)} == {_MASS, _VOLUME}:
@@ -236,7 +245,7 @@ def _implied(named: list[str], other: tuple[Factor, ...], *, moles: bool, unit: 
     return named[0] if moles else _CHEMISTRY[named[0]][0]
 
 
-def _ratio_of(terms: tuple[Factor, ...]) -> tuple[tuple[str, float], ...] | None:
+def _ratio_of(terms: tuple[Factor, ...]) -> _Dimensions | None:
     """Return what a unit such as g/kg or m3/m3 is a ratio of; None for any other unit."""
     named = [t for t in terms if not t.name[0].isdigit()]
     if len(named) != 2 or named[0].power <= 0 or named[1].power >= 0:
@@ -248,7 +257,9 @@ def _ratio_of(terms: tuple[Factor, ...]) -> tuple[tuple[str, float], ...] | None
 
 
 @cache
-def _base(name: str, unit: str) -> tuple[float, tuple[tuple[str, float], ...]]:
+def _base(name: str, unit: str) -> tuple[float, _Dimensions]:
+    if name in _EVERYDAY:
+        return _EVERYDAY[name]
     if name[0].isdigit() and 0 < float(name) < math.inf:
         return float(name), ()
     if name in ("ton", "tons"):

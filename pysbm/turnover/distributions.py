@@ -19,7 +19,7 @@ type Results = dict[str, tuple[tuple[str, ...], Floats]]
 QUANTILES = (0.05, 0.5, 0.95)
 _DIGITS = 64
 _NEGLIGIBLE = 1e-13
-_MOST_VALUES = 10_000_000
+_CACHED_VALUES = 30_000  # So many stay in the processor's cache from one digit to the next.
 
 
 def distributions(
@@ -41,16 +41,16 @@ def distributions(
     # By Markov's inequality, no quantile lies beyond this.
     longest = np.maximum(*means.values()) / (1 - levels.max(initial=0)) + ages.max(initial=0)
 
-    starts = np.stack([each / each.sum(1, keepdims=True) for each in (stocks, inputs)], axis=1)
-    batch = max(1, _MOST_VALUES // (_DIGITS * matrix[0].size))
+    starts = np.stack([each / each.sum(1, keepdims=True) for each in (stocks, inputs)], axis=2)
+    batch = max(1, _CACHED_VALUES // (len(matrix[0]) * (len(matrix[0]) + 2 * len(ages))))
     batches = (slice(first, first + batch) for first in range(0, len(matrix), batch))
     parts = [_follow(matrix[runs], starts[runs], longest[runs], levels, ages) for runs in batches]
     passed, density, left = (np.concatenate(each) for each in zip(*parts, strict=True))
     for number, name in enumerate(means):
         found[f"{name}_mean"] = (), means[name]
-        found[f"{name}_quantile"] = ("quantile",), passed[:, number]
-        found[f"{name}_density"] = ("age",), density[:, number]
-        found[f"{name}_cdf"] = ("age",), 1 - left[:, number]
+        found[f"{name}_quantile"] = ("quantile",), passed[..., number]
+        found[f"{name}_density"] = ("age",), density[..., number]
+        found[f"{name}_cdf"] = ("age",), 1 - left[..., number]
     return {n: (axes, np.where(defined, each.T, np.nan).T) for n, (axes, each) in found.items()}
 
 
@@ -71,21 +71,26 @@ def _linear_system(network: Network) -> tuple[Floats, Floats, Floats, NDArray[np
 
 def _follow(
     matrix: Floats, starts: Floats, longest: Floats, levels: Floats, ages: Floats
-) -> tuple[Floats, Floats, Floats]:
+) -> list[Floats]:
     """Return the quantiles, and the density and surviving share at each age, of each start."""
-    step = longest * 2.0 ** (1 - _DIGITS)
-    short = (matrix * step[:, None, None]).transpose(0, 2, 1)
+    step = (longest * 2.0 ** (1 - _DIGITS))[:, None]
+    short = matrix * step[..., None]
     # Without the identity, slow pools keep their digits beside fast ones.
     changes = [short + short @ short / 2]
     for _ in range(_DIGITS - 1):
         changes.append(2 * changes[-1] + changes[-1] @ changes[-1])
-    left = np.repeat(starts[:, :, None, :], len(levels) + len(ages), axis=2)
-    reached = np.zeros(left.shape[:-1])
+    # A column for each level and then each age, of each of the two starts.
+    sought, shares = 2 * len(levels), (1 - levels).repeat(2)
+    left = np.tile(starts, len(levels) + len(ages))
+    steps = (ages.repeat(2) / step).astype(np.uint64)
+    taken, passed = np.empty(left[:, 0].shape), np.zeros((len(matrix), sought))
     for digit, change in reversed(list(enumerate(changes))):
-        trial, later = left + left @ change[:, None], reached + step[:, None, None] * 2.0**digit
-        below_level = trial[:, :, : len(levels)].sum(-1) >= 1 - levels
-        taken = np.concatenate([below_level, later[:, :, len(levels) :] <= ages], axis=2)
-        left, reached = np.where(taken[..., None], trial, left), np.where(taken, later, reached)
-    at_ages = left[:, :, len(levels) :]
-    density = -np.einsum("rsaj,rj->rsa", at_ages, matrix.sum(axis=1))
-    return reached[:, :, : len(levels)], density, at_ages.sum(-1)
+        moved = change @ left
+        taken[:, :sought] = (left[..., :sought] + moved[..., :sought]).sum(axis=1) >= shares
+        taken[:, sought:] = steps >> digit & 1
+        moved *= taken[:, None]
+        left += moved
+        passed += taken[:, :sought] * 2.0**digit
+    density = -np.einsum("rjc,rj->rc", left[..., sought:], matrix.sum(axis=1))
+    found = passed * step, density, left[..., sought:].sum(axis=1)
+    return [each.reshape(len(each), each.shape[1] // 2, 2) for each in found]

@@ -124,3 +124,36 @@ def test_a_run_mean_that_feeds_itself_is_refused():
     model.flux(pool, None, model.run_mean("typical", pool))
     with pytest.raises(ModelError, match="depends, through the pools, on typical"):
         model.simulate([1])
+
+
+def test_under_constants_a_run_mean_does_not_depend_on_the_times_asked_for():
+    model = pysbm.SoilModel("relative", time_unit="year")
+    water = model.pool("water", initial=1)
+    model.flux(water, None, water)
+    model.output("relative", water / model.run_mean("usual", water))
+    for times in ([0], [0, 30]):
+        assert model.simulate(times)["relative"][0] == pytest.approx(-1 / np.expm1(-1))
+
+
+@pytest.mark.parametrize("drivers", [{"u": 2}, {"time": [0, 4], "u": [4, 0]}])
+def test_a_periodic_start_is_held_to_the_requirements_on_pools(drivers):
+    model = decay_model()
+    model.require(symbol("u") > 0, "nothing enters", at_rest=True)
+    model.require(symbol("C") < 25, "too much carbon")
+    assert 15 < model.simulate([0], None, "periodic", drivers)["C"][0] < 25
+    with pytest.raises(SolverError, match="too much carbon"):
+        model.simulate([0], {"k": 0.05}, "periodic", drivers)
+
+
+def test_under_constants_one_dressing_of_manure_leaves_the_steady_start_alone():
+    drivers = {"r": 1, "i": 0.2}
+    manure = {"time": 0.5, "event": "manure", "amount": 1, "unit": "kg C/m2"}
+    run = pysbm.models.icbm.simulate([0, 1], None, "steady", drivers, events=manure)
+    assert run["soc"][0] == pytest.approx(0.2 / 0.8 + 0.125 * 0.2 / 0.00605)
+    assert run["Y_manure"][1] > 0.5
+
+
+def test_the_sites_table_gives_starting_pools_as_it_does_in_a_calibration():
+    sites = {"site": ["a", "b"], "initial_C": [3, 7]}
+    run = decay_model().simulate([0], drivers={"u": 0}, sites=sites)
+    np.testing.assert_allclose(run["C"][:, 0], [3, 7])

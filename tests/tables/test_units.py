@@ -1,8 +1,11 @@
+from itertools import permutations
+
 import numpy as np
+import pint
 import pytest
 
 from pysbm.errors import UnitError
-from pysbm.tables import Data
+from pysbm.tables import Data, units
 from pysbm.tables.units import as_element, convert, integrated, same_kind
 
 C, CO2, CH4, N, N2O = 12.011, 44.009, 16.043, 14.007, 44.013
@@ -132,3 +135,12 @@ def test_conversions_compose():
 def test_a_misspelt_unit_is_refused_though_nothing_converts_it(tables):
     with pytest.raises(UnitError, match="u: Unknown unit 'dya' in 'mg/dya'"):
         Data(**tables)
+
+
+def test_everyday_units_have_the_sizes_that_pint_gives_them():
+    registry = pint.UnitRegistry()
+    for name, (scale, dimensions) in units._EVERYDAY.items():
+        size, base = registry.get_base_units(name)
+        assert (scale, dict(dimensions)) == (pytest.approx(size, rel=1e-14), base.dimensionality)
+    for old, new in permutations(["K", "degC", "degF"], 2):
+        assert convert(37.0, old, new) == pytest.approx(registry.convert(37.0, old, new), rel=1e-13)
