@@ -26,6 +26,6 @@ def explained() -> Iterator[None]:
         cause = " ".join(str(error).split())[-300:].rstrip(".")
         raise PysbmError(
             f"A cache of compiled code cannot be used: {cause}. Make it writable, make room for"
-            " it or delete it. The environment variables PYTENSOR_FLAGS=base_compiledir=FOLDER"
-            " and NUMBA_CACHE_DIR=FOLDER choose other places."
+            " it or delete it. PyTensor's is usually ~/.pytensor, and the environment variable"
+            " PYTENSOR_FLAGS=base_compiledir=FOLDER moves it. NUMBA_CACHE_DIR=FOLDER moves Numba's."
         ) from error

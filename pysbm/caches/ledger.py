@@ -26,16 +26,16 @@ def mend(folder: Path, *, accept_changes: bool = False) -> None:
     """
     known, sound, damaged = _recorded(folder), {}, set()
     for file in os.scandir(folder):
-        if not file.name.endswith((*_PICKLES, ".so", ".pyd")):
+        if not file.name.endswith((*_PICKLES, ".so", ".pyd", ".py")):
             continue
         with suppress(FileNotFoundError):  # Another process is mending too.
-            status, record = file.stat(), known.get(file.name)
+            status, record = file.stat(), (known or {}).get(file.name)
             stamp = [status.st_size, status.st_mtime_ns]
             if record is None or record[1:] != stamp:
                 content = Path(file).read_bytes()
                 checksum = zlib.crc32(content)
                 is_same = record is not None and record[0] == checksum
-                may_differ = record is None or accept_changes
+                may_differ = known is not None and (record is None or accept_changes)
                 if not (is_same or (may_differ and _is_whole(file.name, content))):
                     damaged.add(_entry_of(file.name))
                 record = [checksum, *stamp]
@@ -50,11 +50,14 @@ def mend(folder: Path, *, accept_changes: bool = False) -> None:
             path.write_text(json.dumps(sound))
 
 
-def _recorded(folder: Path) -> dict[str, list[int]]:
+def _recorded(folder: Path) -> dict[str, list[int]] | None:
+    """Return None for a damaged ledger: whatever befell it may have befallen any entry."""
     try:
         return dict(json.loads((folder / LEDGER).read_bytes()))
-    except (OSError, ValueError, TypeError):
+    except FileNotFoundError:
         return {}
+    except (ValueError, TypeError):
+        return None
 
 
 def _entry_of(name: str) -> str:

@@ -62,14 +62,14 @@ def test_a_damaged_entry_is_compiled_again_and_the_others_stay(start, tmp_path, 
         assert [f.stats.cache_hits.total() for f in (doubled, halved)] == hits
 
 
-def test_a_copied_cache_and_one_with_a_damaged_ledger_are_kept(start, tmp_path):
+def test_a_copied_cache_is_kept_but_not_one_with_a_damaged_ledger(start, tmp_path):
     start()[0](3)
     start()
     for entry in tmp_path.rglob("*.nb?"):
         os.utime(entry, (0, 0))
-    for _ in range(2):
+    for hits in (1, 0):
         doubled, _ = start()
-        assert (doubled(3), doubled.stats.cache_hits.total()) == (6, 1)
+        assert (doubled(3), doubled.stats.cache_hits.total()) == (6, hits)
         next(tmp_path.rglob(ledger.LEDGER)).write_text('{"half')
 
 
