@@ -9,7 +9,7 @@ from pysbm.errors import ModelError
 from pysbm.solvers import tangents, weather
 from pysbm.solvers.compiler.derivatives import slopes
 from pysbm.solvers.compiler.graph import Pace
-from pysbm.solvers.compiler.kernels import Kernel, Kernels, hoist
+from pysbm.solvers.compiler.kernels import Kernel, Kernels, hoist, without_unread
 from pysbm.solvers.layout import ENTER, JUMP, OBSERVE, PARAMETERS, START, STEP
 from pysbm.solvers.lowering import Equations
 from pysbm.solvers.request import Request
@@ -135,4 +135,4 @@ def _of_stepper(equations: Equations) -> dict[int, Kernel]:
         if stepper.hoists_drivers:
             kernels[ENTER], rest = hoist(stepper.kernels.values(), Pace.DRIVERS, equations.memory)
             kernels |= zip(stepper.kernels, rest, strict=True)
-    return kernels
+    return without_unread(kernels) if equations.step else kernels

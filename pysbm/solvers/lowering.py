@@ -89,6 +89,11 @@ class Equations:
     def pools(self) -> list[Node]:
         return self.state[: len(self.system.pools)]
 
+    @property
+    def is_stepping(self) -> Node:
+        """False in the lanes of runs that have taken all their fixed steps."""
+        return self.end > self.begin if self.request.is_ragged else graph.ONE
+
     def rates(
         self, state: Sequence[Node], time: Node, events: Mapping[str, Node] | None = None
     ) -> list[Node]:

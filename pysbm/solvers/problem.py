@@ -57,7 +57,7 @@ class Problem:
         self.request = Request(
             system,
             solver,
-            lanes=1 if stretch else _lanes(solver, len(runs)),
+            lanes=1 if stretch and len(runs) <= 3 else _lanes(solver, len(runs)),
             stretch=stretch,
             values={
                 name: Input(_layers(value), is_tensor(value) or name in unknowns)
@@ -69,14 +69,15 @@ class Problem:
             totals=tuple(totals),
             unknowns=tuple(unknowns),
             advances=any(run.times[-1] > run.forcing.times[0] for run in runs if len(run.times)),
-            is_ragged=_is_ragged(system, runs),
+            is_ragged=_is_ragged(system, runs) and not (stretch and len(runs) <= 3),
             **options,
         )
         self._pieces, lookup, count = _lay_out(varying, unknowns, periods)
         steps = _steps_in_gradient(self.request, runs)
-        if steps >= _MANY_STEPS and 0 < weather_terms(self.request) < len(self.request.drivers):
+        if _gains_from_weather(self.request, steps):
             runs = self._with_weather(runs, lookup, count)
-        if steps >= _STEPS_PAST_TAPE and periods == len(runs) and gains_from_tangents(self.request):
+        is_steady = periods == len(runs) and not stretch
+        if steps >= _STEPS_PAST_TAPE and is_steady and gains_from_tangents(self.request):
             self.request = replace(self.request, tangents=True)
         self.schedule = build_schedule(
             self.request, choose_method(self.request), runs, lookup, count
@@ -95,7 +96,8 @@ class Problem:
         numbers = [np.ravel(piece) for piece in self._pieces if not is_tensor(piece)]
         values = np.concatenate([np.ones(count - sum(map(len, numbers))), *numbers])
         schedule = build_schedule(reporting, "map", whole, lookup, count)
-        found = run_forward(reporting, values, schedule, taped=False)[0].reshape(terms, -1)
+        found = run_forward(reporting, values, schedule, taped=False)[0]
+        found = np.moveaxis(found.reshape(terms, reporting.stretch or 1, -1), 1, 2)
         parts = np.split(found, np.cumsum([len(run.times) for run in whole])[:-1], axis=1)
         drivers = (dict(zip(self.request.columns, part, strict=True)) for part in parts)
         forcings = (replace(run.forcing, times=run.times, drivers=next(drivers)) for run in whole)
@@ -216,10 +218,18 @@ def _kind(piece: Any) -> tuple[bool, bool]:
 
 def _steps_in_gradient(request: Request, runs: Sequence[Run]) -> int:
     """How many plain fixed steps a gradient takes, or zero if it takes others."""
-    is_plain = request.takes_many_steps and not (request.unknowns or request.keeps_going)
+    system = request.system
+    is_plain = system.step and not (system.thickness or request.unknowns or request.keeps_going)
     if not (is_plain and request.advances and request.is_differentiated):
         return 0
-    return sum(len(run.forcing.times) for run in runs)
+    return sum(len(run.forcing.times) for run in runs) * (request.stretch or 1)
+
+
+def _gains_from_weather(request: Request, steps: int) -> bool:
+    """Many runs stream their rows from memory, so they gain only if the rows get shorter."""
+    if request.stretch:
+        return steps >= _MANY_STEPS / 50
+    return steps >= _MANY_STEPS and 0 < weather_terms(request) < len(request.drivers)
 
 
 def _is_ragged(system: System, runs: Sequence[Run]) -> bool:

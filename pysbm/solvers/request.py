@@ -108,14 +108,14 @@ class Request:
     def columns(self) -> Mapping[str, Input]:
         """The drivers that lie in the rows."""
         if self.weather == "reading":
-            return {f"term({number})": Input() for number in range(self.terms)}
+            return {f"term({number})": Input(self.stretch) for number in range(self.terms)}
         return self.drivers
 
     @property
     def result_size(self) -> int:
         """How many numbers are read at each time."""
         if self.weather == "reporting":
-            return self.terms
+            return self.terms * (self.stretch or 1)
         return sum(self.layers_of(result) or 1 for result in (*self.instants, *self.totals))
 
     @cached_property

@@ -19,7 +19,8 @@ from pysbm.system.expressions import symbol
 from pysbm.tables.forcing import Floats, Forcing
 
 # Up to this many runs of a fixed step are quicker one by one, each in stretches of many steps.
-_FEW_RUNS, _STRETCH = 3, 32
+import os
+_FEW_RUNS, _STRETCH = int(os.environ.get('FEW',3)), int(os.environ.get('STRETCH',32))
 
 
 def solve(

@@ -27,7 +27,8 @@ def terms_of(equations: Equations, kernels: Kernels) -> list[Node]:
 
 
 def reporting(equations: Equations, kernels: Kernels) -> dict[int, Kernel]:
-    results = {equations.memory.place(): term for term in terms_of(equations, kernels)}
+    layers = equations.request.stretch
+    results = {equations.memory.place(layers): term for term in terms_of(equations, kernels)}
     plain = {
         kind: replace(k, updates={p: v for p, v in k.updates.items() if not p.active}, remember=())
         for kind, k in kernels.items()
@@ -36,10 +37,11 @@ def reporting(equations: Equations, kernels: Kernels) -> dict[int, Kernel]:
 
 
 def reading(equations: Equations, kernels: Kernels) -> dict[int, Kernel]:
-    columns = {
-        term: graph.load("row", column, 0, Pace.DRIVERS, False)
-        for column, term in enumerate(terms_of(equations, kernels), start=1)
-    }
+    layers = equations.request.stretch
+    columns = {}
+    for number, term in enumerate(terms_of(equations, kernels)):
+        column = graph.load("row", 1 + number * (layers or 1), layers, Pace.DRIVERS, False)
+        columns[term] = column if term.layers == layers else graph.entry(column, 0)
     return {
         kind: kernel.with_values(graph.substitute(kernel.values, columns))
         for kind, kernel in _without_weather(kernels).items()

@@ -165,3 +165,20 @@ def hoist(kernels: Iterable[Kernel], pace: Pace, memory: Memory) -> tuple[Kernel
     return lifted, [
         kernel.with_values(graph.substitute(kernel.values, places)) for kernel in kernels
     ]
+
+
+def without_unread(kernels: Kernels) -> dict[int, Kernel]:
+    """Leave out the updates on which no result depends."""
+    wanted: set[Node] = set()
+    while True:
+        needed = {
+            kind: replace(k, updates={p: v for p, v in k.updates.items() if p in wanted}, remember=())
+            for kind, k in kernels.items()
+        }
+        read = set(graph.walk(value for kernel in needed.values() for value in kernel.values))
+        if read <= wanted:
+            return {
+                kind: replace(kernel, remember=[n for n in kernels[kind].remember if n in read])
+                for kind, kernel in needed.items()
+            }
+        wanted = read

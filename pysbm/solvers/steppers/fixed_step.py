@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from pysbm.solvers.compiler.elementary import EXPANSIONS
-from pysbm.solvers.compiler.graph import ONE, Pace, load, substitute, walk
+from pysbm.solvers.compiler.graph import Pace, load, substitute, walk
 from pysbm.solvers.compiler.kernels import Kernel, offset
 from pysbm.solvers.layout import ENTER, STEP
 from pysbm.solvers.lowering import Equations
@@ -24,9 +24,8 @@ def stepper(equations: Equations) -> Stepper:
         if node.op in _COSTLY and node.pace > Pace.PARAMETERS
     ]
     request = equations.request
-    is_taken = equations.end > equations.begin if request.is_ragged else ONE
     row_size = request.row_size if request.takes_many_steps else 0
-    step = Kernel(updates=updates, remember=costly, when=is_taken, row_size=row_size)
+    step = Kernel(updates=updates, remember=costly, when=equations.is_stepping, row_size=row_size)
     return Stepper({STEP: step})
 
 

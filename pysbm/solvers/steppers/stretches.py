@@ -38,7 +38,7 @@ def stepper(equations: Equations) -> Stepper:
         equations.latest.values(), graph.substitute(results, courses), strict=True
     ):
         updates[place] = where(taken, result, ZERO)
-    return Stepper({STEP: Kernel(updates=updates)})
+    return Stepper({STEP: Kernel(updates=updates, when=equations.is_stepping)})
 
 
 def _in_feeding_order(moved: Mapping[Node, Node], results: Vector) -> Iterator[Vector]:
@@ -54,13 +54,37 @@ def _in_feeding_order(moved: Mapping[Node, Node], results: Vector) -> Iterator[V
                 found |= causes[middle]
     waiting = set().union(*(causes[pool] for pool in behind(results)))
     while waiting:
-        group = [
+        ready = [
             pool
             for pool in moved
             if pool in waiting and all(pool in causes[other] for other in causes[pool] & waiting)
         ]
+        # Those that only follow the weather stay apart, where ``solvers.weather`` can find them.
+        group = [pool for pool in ready if not pool.active] or ready
         waiting -= set(group)
+        # Steps that wait for each other leave time for the pools that they feed in a plain way.
+        while followers := [
+            pool
+            for pool in moved
+            if pool in waiting
+            and pool.active == group[0].active
+            and causes[pool] & waiting == {pool}
+            and _is_plain(moved[pool], [*group, pool])
+        ]:
+            group += followers
+            waiting -= set(followers)
         yield group
+
+
+def _is_plain(new: Node, pools: Vector) -> bool:
+    """Whether the pools reach a value through sums and products alone."""
+    reached = set(pools)
+    for node in graph.walk([new]):
+        if not reached.isdisjoint(node.args):
+            if node.op not in ("add", "sub", "mul", "neg"):
+                return False
+            reached.add(node)
+    return True
 
 
 def _follow(pools: Vector, news: Vector, starts: Vector) -> Vector:
