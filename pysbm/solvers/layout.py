@@ -58,8 +58,6 @@ PROGRAM = record(
     "memory_size",  # with them
     "largest_frame",
     "status_place",
-    "parameter_place",
-    "parameter_count",
     "output_place",
     "output_count",
     "roles",
@@ -70,6 +68,8 @@ PROGRAM = record(
     kernels=(np.int64, len(KINDS)),
     taping_kernels=(np.int64, len(KINDS)),
     reverse_kernels=(np.int64, len(KINDS)),
+    input_places=(np.int64, len(KINDS)),  # of the values that are looked up before each call
+    input_counts=(np.int64, len(KINDS)),
     frame_sizes=(np.int64, len(KINDS)),
 )
 
@@ -208,7 +208,8 @@ def log_failure(
 ) -> None:
     """Count a failure and note the run's parameters. Chains in threads may do so at once."""
     number = _count(pointer(program, INTEGERS)) % LOG_LENGTH
-    entry = after(pointer(program.log, DOUBLES), number * (LOG_HEADER + program.parameter_count))
+    count = program.input_counts[PARAMETERS]
+    entry = after(pointer(program.log, DOUBLES), number * (LOG_HEADER + count))
     entry[0], entry[1], entry[2] = reason, run, time
-    for i in range(program.parameter_count):
+    for i in range(count):
         entry[LOG_HEADER + i] = values[lookup[i * program.lanes + run % program.lanes]]

@@ -40,6 +40,9 @@ class Equations:
             for name, value in request.values.items()
         }
         active = request.is_differentiated
+        self.courses = {
+            n: self.memory.place(request.stretch, active=active) for n in request.courses
+        }
         self.state = [
             self.memory.place(self.layers * pool.layered, active=self._is_active(name))
             for name, pool in self.system.pools.items()

@@ -16,12 +16,14 @@ from pysbm.solvers.layout import tape_sizes
 from pysbm.solvers.program import program_for
 from pysbm.solvers.request import TAKEN, WANTED, Input, Request
 from pysbm.solvers.runs import Run, Varying
-from pysbm.solvers.schedule import Integers, build_schedule, head_of
+from pysbm.solvers.schedule import Integers, Lookup, build_schedule, head_of
 from pysbm.solvers.settings import LIBRARY_METHODS, Solver
 from pysbm.system import System
 from pysbm.system.expressions import names_in, symbol
 from pysbm.tables.forcing import Floats
 
+# Up to this many runs of a fixed step are quicker one by one, each in stretches of many steps.
+FEW_RUNS = 3
 # From these sizes on, the weather repays a program of its own, and a tape is unlikely to fit.
 _MANY_STEPS, _STEPS_PAST_TAPE = 50_000, 400_000
 
@@ -35,7 +37,7 @@ class Problem:
 
     ``values`` are scalars or ``Varying``. With ``unknowns``, those values
     are first guesses for each run, and the results are the values that make ``instants`` zero.
-    ``stretch`` and ``options`` are those of ``Request``.
+    ``stretch`` and ``options`` are those of ``Request``; ``courses`` are indexed by stretch.
     """
 
     def __init__(
@@ -48,17 +50,21 @@ class Problem:
         totals: Sequence[sympy.Expr] = (),
         unknowns: Sequence[str] = (),
         stretch: int = 0,
+        courses: Mapping[str, Varying] | None = None,
         **options: Any,
     ) -> None:
         self.run_names = tuple(run.name for run in runs)
         self.in_graph = any(map(is_tensor, values.values()))
         periods = sum(run.periods for run in runs)
         varying = {name: _as_varying(values[name], periods) for name in (*unknowns, *values)}
+        courses = courses or {}
+        lanes = 1 if stretch and len(runs) <= FEW_RUNS else _lanes(solver, len(runs))
         self.request = Request(
             system,
             solver,
-            lanes=1 if stretch and len(runs) <= 3 else _lanes(solver, len(runs)),
+            lanes=lanes,
             stretch=stretch,
+            courses=tuple(courses),
             values={
                 name: Input(_layers(value), is_tensor(value) or name in unknowns)
                 for name, value in varying.items()
@@ -69,24 +75,22 @@ class Problem:
             totals=tuple(totals),
             unknowns=tuple(unknowns),
             advances=any(run.times[-1] > run.forcing.times[0] for run in runs if len(run.times)),
-            is_ragged=_is_ragged(system, runs) and not (stretch and len(runs) <= 3),
+            is_ragged=lanes > 1 and _is_ragged(system, runs),
             **options,
         )
-        self._pieces, lookup, count = _lay_out(varying, unknowns, periods)
+        self._pieces, lookup = _lay_out(varying, courses, unknowns, periods)
         steps = _steps_in_gradient(self.request, runs)
         if _gains_from_weather(self.request, steps):
-            runs = self._with_weather(runs, lookup, count)
+            runs = self._with_weather(runs, lookup)
         is_steady = periods == len(runs) and not stretch
         if steps >= _STEPS_PAST_TAPE and is_steady and gains_from_tangents(self.request):
             self.request = replace(self.request, tangents=True)
-        self.schedule = build_schedule(
-            self.request, choose_method(self.request), runs, lookup, count
-        )
+        self.schedule = build_schedule(self.request, choose_method(self.request), runs, lookup)
         self.size, self._points = (
             int(head_of(self.schedule)[n]) for n in ("result_size", "points")
         )
 
-    def _with_weather(self, runs: Sequence[Run], lookup: Integers, count: int) -> list[Run]:
+    def _with_weather(self, runs: Sequence[Run], lookup: Lookup) -> list[Run]:
         """Solve once for what follows from the drivers alone, and put that in their place."""
         terms = weather_terms(self.request)
         reporting = replace(self.request, weather="reporting", terms=terms)
@@ -94,8 +98,8 @@ class Problem:
         whole = [replace(run, times=np.union1d(run.forcing.times, run.times[-1:])) for run in runs]
         # The values of the graph lie first, and have no part in the weather.
         numbers = [np.ravel(piece) for piece in self._pieces if not is_tensor(piece)]
-        values = np.concatenate([np.ones(count - sum(map(len, numbers))), *numbers])
-        schedule = build_schedule(reporting, "map", whole, lookup, count)
+        values = np.concatenate([np.ones(lookup.value_count - sum(map(len, numbers))), *numbers])
+        schedule = build_schedule(reporting, "map", whole, lookup)
         found = run_forward(reporting, values, schedule, taped=False)[0]
         found = np.moveaxis(found.reshape(terms, reporting.stretch or 1, -1), 1, 2)
         parts = np.split(found, np.cumsum([len(run.times) for run in whole])[:-1], axis=1)
@@ -191,9 +195,13 @@ def _layers(value: Varying) -> int:
 
 
 def _lay_out(
-    values: Mapping[str, Varying], first: Sequence[str], periods: int
-) -> tuple[list[Any], Integers, int]:
-    """Join the values end to end. Returns the pieces, each period's places, and the length."""
+    by_period: Mapping[str, Varying],
+    courses: Mapping[str, Varying],
+    first: Sequence[str],
+    periods: int,
+) -> tuple[list[Any], Lookup]:
+    """Join the values end to end. Returns the pieces, and where each value is among them."""
+    values = {**by_period, **courses}
     sizes: dict[int, int] = {}
     for value in values.values():
         sizes[id(value.values)] = max(sizes.get(id(value.values), 0), int(value.index.max()) + 1)
@@ -207,8 +215,12 @@ def _lay_out(
             ) == (size,)
             pieces.append(piece if is_whole else piece[:size])
             count += size
-    places = [starts[id(value.values)] + value.index for value in values.values()]
-    return pieces, np.column_stack(places or [np.zeros(periods, dtype=np.int64)]), count
+
+    def places(chosen: Mapping[str, Varying]) -> Integers:
+        columns = [starts[id(value.values)] + value.index for value in chosen.values()]
+        return np.column_stack(columns or [np.zeros(periods, dtype=np.int64)])
+
+    return pieces, Lookup(count, places(by_period), places(courses))
 
 
 def _kind(piece: Any) -> tuple[bool, bool]:

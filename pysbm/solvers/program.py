@@ -15,7 +15,7 @@ from pysbm.solvers.compiler import native
 from pysbm.solvers.compiler.emit import emit
 from pysbm.solvers.compiler.graph import Node
 from pysbm.solvers.compiler.kernels import Kernels, offset
-from pysbm.solvers.layout import OBSERVE, RATES
+from pysbm.solvers.layout import OBSERVE, PARAMETERS, RATES, STEP
 from pysbm.solvers.lowering import Equations
 from pysbm.solvers.request import INPUT_SCALE_NAME, Request
 from pysbm.solvers.runs import initial_name
@@ -61,8 +61,6 @@ class Program:
             "lanes": request.lanes,
             "max_steps": request.solver.max_steps,
             "status_place": offset(equations.status),
-            "parameter_place": offset(values[0]) if values else 0,
-            "parameter_count": _size(values),
             "output_place": offset(outputs[0]),
             "output_count": _size(outputs),
             "roles": self._roles.ctypes.data,
@@ -71,6 +69,9 @@ class Program:
             "is_linear": bool(request.unknowns) and equations.is_linear,
         }.items():
             self.record[name] = value
+        for kind, places in {PARAMETERS: values, STEP: [*equations.courses.values()]}.items():
+            self.record["input_places"][kind] = offset(places[0]) if places else 0
+            self.record["input_counts"][kind] = _size(places)
         if RATES in kernels:
             self._stepper = library_module(choose_method(request)).LibraryStepper(
                 self.record, library.Places(equations, kernels)

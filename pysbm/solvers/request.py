@@ -46,10 +46,9 @@ class Request:
     ``drivers``. With ``unknowns``, the results are residuals and those values are to be found.
     Results ``at_rest`` are those of a steady state: if the request ``advances``, it finds that
     state. One that ``keeps_going`` leaves the failure of a run to be read from its results.
-    With a ``stretch``, each row holds that many fixed steps, and so does each result. The
-    ``terms`` of the ``weather`` may be its results, or be in its rows: see ``solvers.weather``.
-    With ``tangents``, gradients are carried forward: see ``solvers.tangents``.
-    Fixed steps are ragged if some runs take fewer than others, and so must wait.
+    With a ``stretch``, each row holds that many fixed steps, and so does each result; the pools
+    named in ``courses`` are then given for every step. Fixed steps are ragged if some lanes take
+    fewer than others. For ``weather`` and its ``terms``, and for ``tangents``, see those modules.
     """
 
     system: System
@@ -65,6 +64,7 @@ class Request:
     at_rest: bool = False
     keeps_going: bool = False
     stretch: int = 0
+    courses: tuple[str, ...] = ()
     weather: Literal["", "reporting", "reading"] = ""
     terms: int = 0
     tangents: bool = False

@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields
 from functools import cache, partial
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,6 +26,14 @@ type Flags = NDArray[np.bool_]
 _NOTHING = np.empty(0)
 _REPEATED = {"exponential": (REFINE,), "rosenbrock": (STEP,), "switching": (REFINE, STEP)}
 _REPEATS_PER_NODE, _REPEATS_PER_RUN = 8, 150
+
+
+class Lookup(NamedTuple):
+    """Where, among so many values, those of each period and those of each stretch lie."""
+
+    value_count: int
+    periods: Integers
+    stretches: Integers
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,10 +65,8 @@ class _Block:
     points: Integers
 
 
-def build_schedule(
-    request: Request, method: str, runs: Sequence[Run], lookup: Integers, value_count: int
-) -> Integers:
-    """Pack the runs into one array. ``lookup[period]`` says where that period's values are."""
+def build_schedule(request: Request, method: str, runs: Sequence[Run], lookup: Lookup) -> Integers:
+    """Pack the runs into one array."""
     lanes, row_size = request.lanes, request.row_size * request.lanes
     first_periods = np.cumsum([0, *(run.periods for run in runs)])
     first_points = np.cumsum([0, *(len(run.times) for run in runs)])
@@ -73,12 +80,17 @@ def build_schedule(
     instructions, lookups = [], []
     lookup_count = row_count = 0
     for block, numbers, is_real in zip(blocks, members, seats == members, strict=True):
-        tables = (
-            lookup[block.periods + first_periods[numbers]].swapaxes(1, 2),
-            np.where(is_real & (block.points >= 0), block.points + first_points[numbers], -1),
-        )
+        points = np.where(is_real & (block.points >= 0), block.points + first_points[numbers], -1)
+        tables = {
+            PARAMETERS: lookup.periods[block.periods + first_periods[numbers]].swapaxes(1, 2),
+            OBSERVE: points,
+        }
+        if request.courses:
+            # Each stretch ends at a point. The weather has a point more, but reads no course.
+            stretches = block.nodes[block.kinds == STEP, None] + first_points[numbers]
+            tables[STEP] = lookup.stretches.take(stretches, 0, mode="clip").swapaxes(1, 2)
         places = np.zeros_like(block.nodes)
-        for kind, table in zip((PARAMETERS, OBSERVE), tables, strict=True):
+        for kind, table in tables.items():
             size = math.prod(table.shape[1:])
             places[block.kinds == kind] = lookup_count + np.arange(len(table)) * size
             lookup_count += table.size
@@ -100,7 +112,7 @@ def build_schedule(
     for name, parts in sections.items():
         head[name] = position
         position += sum(map(len, parts))
-    head["key"], head["value_count"], head["rows"] = request.key, value_count, position
+    head["key"], head["value_count"], head["rows"] = request.key, lookup.value_count, position
     head["runs"], head["blocks"], head["points"] = len(runs), len(blocks), first_points[-1]
     head["result_size"] = request.result_size * first_points[-1]
     head["calls"] = _calls(method, blocks)

@@ -7,17 +7,18 @@ from typing import Any, Self
 
 import numpy as np
 import sympy
+from scipy.linalg import block_diag
 
 from pysbm.errors import ModelError
 from pysbm.solvers import regrid
 from pysbm.solvers.failures import reason_for
-from pysbm.solvers.problem import is_tensor
+from pysbm.solvers.problem import FEW_RUNS, is_tensor
 from pysbm.solvers.request import FAILURE, INPUT_SCALE_NAME
 from pysbm.solvers.requirements import check_requirements
 from pysbm.solvers.runs import Results, Run, Start, State, Varying, initial_name
 from pysbm.solvers.settings import SAMPLING, Solver
 from pysbm.solvers.starts import computed_start, per_period, steady_results
-from pysbm.solvers.stepping import solve
+from pysbm.solvers.stepping import Courses, solve
 from pysbm.system import Parameter, System
 from pysbm.system.expressions import names_in, symbol
 from pysbm.tables.forcing import Forcing, Need
@@ -95,8 +96,9 @@ class SystemSimulator:
         values = self._complete(values, runs, start)
         spinups = [run.under(run.spinup, run.times) for run in runs if run.spinup]
         self.check([*runs, *spinups], {n: values[n] for n in values.keys() - self.system.means})
-        values = self._with_means(runs, values, start)
-        solved, started = self._solve(runs, values, start, [*instants.values()], [*totals.values()])
+        values, courses = self._with_means(runs, values, start)
+        wanted = [*instants.values()], [*totals.values()]
+        solved, started = self._solve(runs, values, start, *wanted, courses)
         return Results(
             dict(zip(instants, solved, strict=False)),
             dict(zip(totals, solved[len(instants) :], strict=True)),
@@ -112,7 +114,7 @@ class SystemSimulator:
         ``reason`` words a code.
         """
         runs, start = self._checked(runs), Start("steady")
-        values = self._with_means(runs, self._complete(values, runs, start), start)
+        values, _ = self._with_means(runs, self._complete(values, runs, start), start)
         wanted = [*instants.values(), FAILURE]
         *found, codes = steady_results(self.system, self.solver, runs, values, wanted, True)
         return dict(zip(instants, found, strict=True)), codes
@@ -159,6 +161,7 @@ class SystemSimulator:
         start: Start,
         instants: Sequence[sympy.Expr],
         totals: Sequence[sympy.Expr],
+        courses: Courses | None = None,
     ) -> tuple[list[Any], dict[str, Any]]:
         if start.method == "steady" and not start.stock and not totals and all(map(_rests, runs)):
             pools = self.system.pools
@@ -176,15 +179,17 @@ class SystemSimulator:
             }
         if not instants and not totals:
             return [], started
-        return solve(self.system, self.solver, runs, values, instants, totals), started
+        solved = solve(self.system, self.solver, runs, values, instants, totals, courses=courses)
+        return solved, started
 
     def _with_means(
         self, runs: Sequence[Run], values: dict[str, Any], start: Start
-    ) -> dict[str, Any]:
+    ) -> tuple[dict[str, Any], Courses | None]:
+        courses = None
         for name, mean in self.system.means.items():
-            found = self._run_mean(runs, values, start, name, mean.expression)
+            found, courses = self._run_mean(runs, values, start, name, mean.expression)
             values = values | per_period({name: found}, runs)
-        return values
+        return values, courses
 
     def _run_mean(
         self,
@@ -193,7 +198,8 @@ class SystemSimulator:
         start: Start,
         name: str,
         expression: sympy.Expr,
-    ) -> Any:
+    ) -> tuple[Any, Courses | None]:
+        """The mean, and where it spares following them again, the pools that it depends on."""
         means = list(self.system.means)
         circular = self.system.reads(names_in(expression), through_time=True)
         if waiting := circular.intersection(means[means.index(name) :]):
@@ -202,11 +208,24 @@ class SystemSimulator:
         year = max(SECONDS["year"] / SECONDS[time_unit_name(self.time_unit)], self.step or 0)
         forcings = (run.forcing for run in runs)
         ends = np.array([f.end if f.end < math.inf else f.times[-1] + year for f in forcings])
-        whole = [run.under(run.forcing, end) for run, end in zip(runs, ends[:, None], strict=True)]
+        begins = np.array([run.forcing.times[0] for run in runs])
         # Requirements wait for the solve in which the means are known.
         unchecked = SystemSimulator(replace(self.system, requirements=[]), self.solver)
-        [total], _ = unchecked._solve(whole, values, start, (), [expression])
-        return total / (ends - [run.forcing.times[0] for run in runs])
+        followed = [pool for pool in self.system.pools if pool in circular]
+        step = None if start.stock or self.system.thickness else self.step
+        if not (step and followed and len(runs) <= FEW_RUNS):
+            whole = [r.under(r.forcing, end) for r, end in zip(runs, ends[:, None], strict=True)]
+            [total], _ = unchecked._solve(whole, values, start, (), [expression])
+            return total / (ends - begins), None
+
+        steps = [regrid.step_edges(a, step, b)[:-1] for a, b in zip(begins, ends, strict=True)]
+        whole = [run.under(run.forcing, times) for run, times in zip(runs, steps, strict=True)]
+        wanted = [expression, *map(symbol, followed)]
+        [rates, *pools], _ = unchecked._solve(whole, values, start, wanted, ())
+        lengths = block_diag(*(np.diff(t, append=end) for t, end in zip(steps, ends, strict=True)))
+        firsts = np.cumsum([0, *map(len, steps)])
+        courses = Courses(dict(zip(followed, pools, strict=True)), firsts)
+        return (rates * lengths).sum(axis=1) / (ends - begins), courses
 
     def _checked(self, runs: Sequence[Run]) -> Sequence[Run]:
         """The runs with their prepared drivers, once their times are known to be possible."""

@@ -3,24 +3,29 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import sympy
 
 from pysbm.solvers import regrid
-from pysbm.solvers.problem import Problem
+from pysbm.solvers.problem import FEW_RUNS, Problem, is_tensor
 from pysbm.solvers.request import TAKEN, WANTED, is_rate
-from pysbm.solvers.runs import Run
+from pysbm.solvers.runs import Run, Varying
 from pysbm.solvers.schedule import Integers, by_content
 from pysbm.solvers.settings import Solver
 from pysbm.system import System
 from pysbm.system.expressions import symbol
 from pysbm.tables.forcing import Floats, Forcing
 
-# Up to this many runs of a fixed step are quicker one by one, each in stretches of many steps.
-import os
-_FEW_RUNS, _STRETCH = int(os.environ.get('FEW',3)), int(os.environ.get('STRETCH',32))
+_STRETCH, _STRETCH_IN_LANES, _LEAST_STEPS = 32, 16, 128
+
+
+class Courses(NamedTuple):
+    """Pools at every step of every run, known from another solve, and where each run starts."""
+
+    pools: Mapping[str, Any]
+    firsts: Integers
 
 
 def solve(
@@ -31,6 +36,7 @@ def solve(
     instants: Sequence[sympy.Expr],
     totals: Sequence[sympy.Expr] = (),
     unknowns: Sequence[str] = (),
+    courses: Courses | None = None,
     **options: Any,
 ) -> list[Any]:
     """The instants, then the totals. ``options`` are those of ``Request``.
@@ -44,9 +50,14 @@ def solve(
 
     is_implicit = system.step is None
     lasts = [run.times[-1] if len(run.times) else run.forcing.times[0] for run in runs]
-    longest = max(last - run.forcing.times[0] for run, last in zip(runs, lasts, strict=True))
+    counts = [(last - run.forcing.times[0]) / step for run, last in zip(runs, lasts, strict=True)]
     is_plain = not (is_implicit or system.thickness or unknowns or options)
-    in_stretches = is_plain and len(runs) <= _FEW_RUNS and longest >= 4 * _STRETCH * step
+    in_stretches = is_plain and max(counts) >= _LEAST_STEPS
+    if in_stretches and len(runs) > FEW_RUNS:
+        # Outside a stretch, each reading of a rate works out its step a second time.
+        is_dense = 2 * sum(len(run.times) for run in runs) > sum(counts)
+        reads_rates = any(is_rate(system, instant) for instant in instants)
+        in_stretches = is_dense and reads_rates and any(map(is_tensor, values.values()))
     lagging = [is_implicit and is_rate(system, instant) for instant in instants]
 
     @by_content
@@ -73,7 +84,7 @@ def solve(
         first_point += len(wanted)
     before, after, share = map(np.concatenate, (befores, afters, shares))
     if in_stretches:
-        solved = _solve_in_stretches(system, solver, on_grid, values, instants, totals)
+        solved = _solve_in_stretches(system, solver, on_grid, values, instants, totals, courses)
     else:
         problem = Problem(system, solver, on_grid, values, instants, totals, unknowns, **options)
         solved = problem.solve()
@@ -99,21 +110,25 @@ def _solve_in_stretches(
     values: Mapping[str, Any],
     instants: Sequence[sympy.Expr],
     totals: Sequence[sympy.Expr],
+    courses: Courses | None,
 ) -> list[Any]:
     """Solve runs whose rows are steps, several steps to a row. Totals are summed afterwards."""
     step, cut, places, points, firsts = system.step or 0.0, [], [], [], []
+    length, course_rows = _STRETCH if len(runs) <= FEW_RUNS else _STRETCH_IN_LANES, []
     step_count = slot_count = 0
-    for run in runs:
+    for number, run in enumerate(runs):
         start = run.forcing.times[0]
         wanted = np.rint((run.times - start) / step).astype(int)
         count = wanted.max(initial=0) + 1
         changes = np.rint((run.changes - start) / step).astype(int)
         edges = np.unique(np.r_[0, changes[changes < count], count])
-        begins = np.concatenate([np.arange(a, b, _STRETCH) for a, b in pairwise(edges)])
+        begins = np.concatenate([np.arange(a, b, length) for a, b in pairwise(edges)])
         ends = np.r_[begins[1:], count]
-        steps = begins[:, None] + np.arange(_STRETCH)
+        steps = begins[:, None] + np.arange(length)
         taken = steps < ends[:, None]
-        rows = np.minimum(np.minimum(steps, ends[:, None] - 1), len(run.forcing.times) - 1)
+        held = np.minimum(steps, ends[:, None] - 1)
+        course_rows.append(held + (courses.firsts[number] if courses else 0))
+        rows = np.minimum(held, len(run.forcing.times) - 1)
         drivers = {name: column[rows] for name, column in run.forcing.drivers.items()}
         drivers[TAKEN], drivers[WANTED] = taken, taken & np.isin(steps, wanted)
         forcing = Forcing(start + step * begins, start + step * count, drivers)
@@ -124,10 +139,12 @@ def _solve_in_stretches(
         step_count, slot_count = step_count + count, slot_count + taken.size
     place, point, first = map(np.concatenate, (places, points, firsts))
     asked = [sympy.Piecewise((instant, symbol(WANTED) > 0), (0, True)) for instant in instants]
-    problem = Problem(system, solver, cut, values, [*asked, *totals], stretch=_STRETCH)
+    pools = courses.pools if courses else {}
+    given = {name: Varying(course, np.concatenate(course_rows)) for name, course in pools.items()}
+    problem = Problem(system, solver, cut, values, [*asked, *totals], stretch=length, courses=given)
     # Results lie step by step of all stretches, which spares a copy in every gradient.
     solved = [result.T.ravel() for result in problem.solve()]
-    place = place % _STRETCH * (slot_count // _STRETCH) + place // _STRETCH
+    place = place % length * (slot_count // length) + place // length
 
     def total(rates: Any) -> Any:
         before = rates[place].cumsum() - rates[place]

@@ -54,6 +54,13 @@ def _instruction(instructions: Any, number: int, rows: Any, lookups: Any) -> Any
     return entry[0], after(rows, entry[1]), after(lookups, entry[2]), entry[3]
 
 
+@numba.njit(inline="always")
+def _look_up(program: Any, kind: int, values: Any, lookup: Any, work: Any) -> None:
+    inputs = after(work, program.input_places[kind] * program.lanes)
+    for i in range(program.input_counts[kind] * program.lanes):
+        inputs[i] = values[lookup[i]]
+
+
 @numba.njit(**HELPER)
 def _advance(
     program: Any,
@@ -86,10 +93,8 @@ def _advance(
     repeats, flags = 0, 0
     while current < starts[block + 1] and not flags & FAILED:
         kind, row, lookup, count = _instruction(instructions, current, rows, lookups)
-        if kind == PARAMETERS:
-            parameters = lookup
-            for i in range(program.parameter_count * lanes):
-                work[program.parameter_place * lanes + i] = values[lookup[i]]
+        parameters = lookup if kind == PARAMETERS else parameters
+        _look_up(program, kind, values, lookup, work)
         frame = after(tape, position) if taping else spare_frame
         flags = call(kernels[kind], work, frame, row, program, count)
         if taping and flags & KEEP:
@@ -140,7 +145,7 @@ def _retreat(
     points = schedule.points
     lanes, work_size = program.lanes, program.work_size * program.lanes
     instructions, lookups, rows = _sections(schedule)
-    shadow, first_parameter = after(work, work_size), program.parameter_place * lanes
+    shadow = after(work, work_size)
     position -= work_size
     for i in range(work_size):
         work[i], shadow[i] = tape[position + i], 0.0
@@ -155,16 +160,14 @@ def _retreat(
                 for k in range(program.output_count if lookup[lane] >= 0 else 0):
                     place = (program.output_place + k) * lanes + lane
                     shadow[place] = cotangent[k * points + lookup[lane]]
-        elif kind == PARAMETERS:
-            for i in range(program.parameter_count * lanes):
-                work[first_parameter + i] = values[lookup[i]]
+        _look_up(program, kind, values, lookup, work)
         flags = call(
             program.reverse_kernels[kind], work, after(tape, position), row, program, count
         )
-        if kind == PARAMETERS:
-            for i in range(program.parameter_count * lanes):
-                gradient[lookup[i]] += shadow[first_parameter + i]
-                shadow[first_parameter + i] = 0.0
+        changes = after(shadow, program.input_places[kind] * lanes)
+        for i in range(program.input_counts[kind] * lanes):
+            gradient[lookup[i]] += changes[i]
+            changes[i] = 0.0
     if program.kernels[RELEASE]:
         call(program.kernels[RELEASE], work, tape, rows, program)
     return not flags & FAILED

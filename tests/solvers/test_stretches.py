@@ -7,7 +7,7 @@ import pytest
 import sympy
 
 import pysbm
-from pysbm.solvers import Run, Start, Varying, problem, stepping, weather
+from pysbm.solvers import Run, Start, Varying, problem, simulator, stepping, weather
 from pysbm.system import softplus
 from pysbm.system.expressions import symbol
 from pysbm.tables.forcing import Forcing
@@ -61,7 +61,7 @@ def results(runs):
 @pytest.mark.parametrize("runs", [1, 3])
 def test_results_and_gradients_are_those_of_single_steps(runs, monkeypatch):
     stretched = results(runs)
-    monkeypatch.setattr(stepping, "_FEW_RUNS", 0)
+    monkeypatch.setattr(stepping, "_LEAST_STEPS", np.inf)
     for found, expected in zip(stretched, results(runs), strict=True):
         np.testing.assert_allclose(found, expected, rtol=1e-11, atol=1e-13)
 
@@ -189,3 +189,45 @@ def test_blocks_that_find_no_room_on_the_tape_are_solved_again(monkeypatch):
     for room in (12, 6000):
         monkeypatch.setattr(problem, "tape_sizes", lambda *_, room=room: (room, 0))
         np.testing.assert_array_equal(evaluate(at)[1], expected)
+
+
+def thirsty_soil():
+    model = pysbm.SoilModel("thirsty", step=1)
+    water, carbon = model.pool("water", initial=1, substance="water"), model.pool("C", initial=5)
+    lately, rain = model.state("lately", initial=0), model.driver("rain")
+    model.assign(lately, 0.5 * lately + rain)
+    model.flux(None, water, rain, "rain_in")
+    model.flux(water, None, water * (1 - sympy.exp(-model.parameter("k") * water)), "drainage")
+    activity = sympy.tanh(water) * sympy.exp(-lately)
+    decay = model.parameter("supply") * activity / model.run_mean("usual", activity)
+    model.flux(None, carbon, 0.1)
+    model.flux(carbon, None, carbon * (1 - sympy.exp(-0.02 * decay)))
+    return model
+
+
+@pytest.mark.parametrize("lengths", [[1100], [150, 333], [140, 200, 131, 160, 129]], ids=str)
+def test_pools_handed_on_from_a_run_mean_change_nothing(lengths, monkeypatch):
+    rng = np.random.default_rng(5)
+    runs = []
+    for n in lengths:
+        forcing = Forcing(np.arange(float(n)), n - 0.5, {"rain": rng.random(n)})
+        runs.append(Run("", forcing, np.arange(3.0, n - 1), np.array([70.0])))
+
+    def solved():
+        x = pt.dvector()
+        values = {"k": Varying(x[1:], np.tile([0, 1], len(runs))), "supply": x[0]}
+        wanted = {"instants": {n: symbol(n) for n in ("respiration", "water")}, "totals": {}}
+        found = thirsty_soil().simulator().run(runs, values, **wanted, start=Start())
+        joined = pt.concatenate([*found.instants.values()])
+        outputs = [joined, pytensor.grad((joined**2).sum(), x)]
+        function = pytensor.function([x], outputs, mode="FAST_COMPILE")
+        requests = [node.op.request for node in function.maker.fgraph.apply_nodes if solves(node)]
+        return function([0.8, 0.3, 0.6]), requests
+
+    found, requests = solved()
+    assert any(request.stretch for request in requests)
+    assert any(request.courses for request in requests) == (len(runs) <= problem.FEW_RUNS)
+    monkeypatch.setattr(stepping, "_LEAST_STEPS", np.inf)
+    monkeypatch.setattr(simulator, "FEW_RUNS", 0)
+    for ours, plain in zip(found, solved()[0], strict=True):
+        np.testing.assert_allclose(ours, plain, rtol=1e-11)

@@ -122,7 +122,7 @@ def _arctan(x: Node) -> Node:
     rest /= where(is_small, 1.0, where(is_large, size, size + 1))
     angle = where(is_small, 0.0, where(is_large, math.pi / 2, math.pi / 4))
     angle += rest * polynomial(rest * rest, _ATAN_SERIES)
-    return where(x < 0, -angle, angle)
+    return shortcut(is_small, x * polynomial(x * x, _ATAN_SERIES), where(x < 0, -angle, angle))
 
 
 def _power(base: Node, exponent: Node) -> Node:

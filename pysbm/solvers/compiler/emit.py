@@ -63,6 +63,9 @@ class _Writer(Instructions):
 
         stores = [(place, graph.spread(value, place.layers)) for place, value in routine.stores]
         nodes = graph.walk([*(value for _, value in stores), *routine.flags.values()])
+        places = [*(node for node in nodes if node.op == "load"), *(place for place, _ in stores)]
+        ends = [p.data[1] + (p.layers or 1) for p in places if p.data[0] == "frame"]
+        self.next_frame = routine.direction * (max(ends, default=0) + 2)  # past the markers
         if routine.strides:
             flags = self._write_steps(routine, nodes)
         else:
@@ -86,10 +89,7 @@ class _Writer(Instructions):
             used = [offset for name, offset in (place.data for place in places) if name == buffer]
             size = routine.strides.get(buffer, max(used, default=-2) + 2) if used else 0
             for offset in range(0, size, max(1, 8 // self.lanes)):
-                address = self._pointer(buffer, offset + routine.direction * distance, False)
-                self.lines.append(
-                    f"call void @llvm.prefetch.p0(ptr {address}, i32 0, i32 3, i32 1)"
-                )
+                self._fetch(self._pointer(buffer, offset + routine.direction * distance, False))
 
     def _write_steps(self, routine: Routine, nodes: Sequence[Node]) -> str:
         """Between steps, the memory stays in registers: a store costs as much as two products."""
@@ -351,6 +351,8 @@ class _Writer(Instructions):
         buffer, offset = place.data
         if buffer == "shadow":
             buffer, offset = "work", offset + self.work_size
+        if buffer == "frame" and place.layers and self.width > 1:
+            self._fetch(self._pointer(buffer, offset + self.next_frame, layered=True))
         return self._pointer(buffer, offset, layered=place.layers > 0)
 
     def _element(self, node: Node, distance: int = 0) -> str:

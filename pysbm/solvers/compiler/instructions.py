@@ -78,6 +78,9 @@ class Instructions:
     def _select(self, mask: str, chosen: str, otherwise: str) -> str:
         return self._do(f"select {self.mask} {mask}, {self.real} {chosen}, {self.real} {otherwise}")
 
+    def _fetch(self, address: str) -> None:
+        self.lines.append(f"call void @llvm.prefetch.p0(ptr {address}, i32 0, i32 3, i32 1)")
+
     def _load(self, address: str) -> str:
         if not self.inside:
             return self._do(f"load {self.real}, ptr {address}, align 8")

@@ -172,7 +172,9 @@ def without_unread(kernels: Kernels) -> dict[int, Kernel]:
     wanted: set[Node] = set()
     while True:
         needed = {
-            kind: replace(k, updates={p: v for p, v in k.updates.items() if p in wanted}, remember=())
+            kind: replace(
+                k, updates={p: v for p, v in k.updates.items() if p in wanted}, remember=()
+            )
             for kind, k in kernels.items()
         }
         read = set(graph.walk(value for kernel in needed.values() for value in kernel.values))

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from pysbm.solvers.compiler import graph
 from pysbm.solvers.compiler.derivatives import slopes
+from pysbm.solvers.compiler.elementary import EXPANSIONS
 from pysbm.solvers.compiler.graph import ZERO, Node, Pace, Recurrence, where
 from pysbm.solvers.compiler.kernels import Kernel
 from pysbm.solvers.layout import STEP
@@ -20,10 +21,15 @@ from pysbm.solvers.steppers.linear import Vector
 
 def stepper(equations: Equations) -> Stepper:
     steps, places = equations.request.stretch, equations.pools
-    holes = [graph.load("hole", i, steps, Pace.STATE, p.active) for i, p in enumerate(places)]
+    holes = [
+        equations.courses.get(name) or graph.load("hole", i, steps, Pace.STATE, place.active)
+        for i, (name, place) in enumerate(zip(equations.system.pools, places, strict=True))
+    ]
     time = equations.begin + graph.table(range(steps)) * equations.step
     taken = equations.driver(TAKEN)
     moved = dict(zip(holes, equations.stepped(holes, time), strict=True))
+    for given in equations.courses.values():
+        del moved[given]
     results = equations.read(equations.latest, holes, time)
 
     place_of, updates = dict(zip(holes, places, strict=True)), {}
@@ -38,7 +44,9 @@ def stepper(equations: Equations) -> Stepper:
         equations.latest.values(), graph.substitute(results, courses), strict=True
     ):
         updates[place] = where(taken, result, ZERO)
-    return Stepper({STEP: Kernel(updates=updates, when=equations.is_stepping)})
+    values = graph.walk(graph.unsteered([*updates.values()]))
+    costly = [node for node in values if node.op in EXPANSIONS and node.layers and node.active]
+    return Stepper({STEP: Kernel(updates=updates, remember=costly, when=equations.is_stepping)})
 
 
 def _in_feeding_order(moved: Mapping[Node, Node], results: Vector) -> Iterator[Vector]:
