@@ -2,7 +2,8 @@
 
 The results are rates of change, or the change over one cycle. Pseudo-transient continuation
 follows them as the system itself would, so it stays positive and finds the state that the system
-settles in. Gradients come from the implicit function theorem.
+settles in; one that it would leave again is refused. Gradients come from the implicit function
+theorem.
 
 The unknowns open the vector of values. Like the results, they are ordered by pool, then by run.
 """
@@ -19,10 +20,11 @@ from pysbm.solvers.layout import (
     INPUT_SCALE,
     INTEGERS,
     NO_EQUILIBRIUM,
+    UNSTABLE,
     after,
     call,
     keep_until_here,
-    log_failure,
+    log_failed_run,
     pointer,
     tape_sizes,
 )
@@ -35,7 +37,9 @@ _NEGLIGIBLE = 1e-13
 _UNDAMPED = 1e-10
 # What is tracked for each run.
 _DAMPING, _FIRST_DAMPING, _SIZE, _PHASE = range(4)
-_SETTLING, _SCALING, _DONE = range(3)
+_SETTLING, _SCALING, _DONE, _REFUSED = range(4)
+# A disturbance is followed from 2**-20 of the fastest time scale to 2**36 of it, or 2**36 cycles.
+_HALVINGS, _DOUBLINGS, _RUNAWAY = 20, 36, 1e40
 
 
 @numba.njit(**HELPER)
@@ -95,7 +99,7 @@ def _parts(space: Any, schedule: Any) -> Any:
 @numba.njit(inline="always")
 def _workspace(program: Any, schedule: Any) -> Any:
     size = program.output_count
-    tape = np.empty(tape_sizes(program, schedule)[0])
+    tape = np.empty(1 + schedule.blocks + 4 * tape_sizes(program, schedule)[1])  # for any one block
     space = np.zeros(2 * schedule.result_size + schedule.value_count), tape
     return space, np.empty((program.lanes, size, size)), np.empty(size)
 
@@ -156,6 +160,39 @@ def _improve(
         track[_DAMPING] = 0.0
 
 
+@numba.njit(**HELPER)
+def _is_unstable(program: Any, change: Any, square: Any) -> bool:
+    """Whether some small disturbance grows for ever. ``change`` starts as the Jacobian.
+
+    It stands for what a span of time does to a disturbance, less the identity, and that span is
+    doubled until every disturbance has shrunk or one has run away.
+    """
+    size = len(change) - (pointer(program.roles, INTEGERS)[len(change) - 1] == INPUT_SCALE)
+    fastest = 1e-300
+    for i in range(size):
+        for j in range(size):
+            fastest = max(fastest, abs(change[i, j]))
+    short = 1.0 if program.is_cycle else 2.0**-_HALVINGS / fastest
+    for i in range(size):
+        is_idle = _is_idle(change, i)
+        for j in range(size):
+            change[i, j] = -1.0 if is_idle and i == j else change[i, j] * short
+    for _ in range(_DOUBLINGS + (0 if program.is_cycle else _HALVINGS)):
+        growth = 0.0
+        for i in range(size):
+            row_sum = 0.0
+            for j in range(size):
+                square[i, j] = 2 * change[i, j]
+                for k in range(size):
+                    square[i, j] += change[i, k] * change[k, j]
+                row_sum += abs(square[i, j] + (i == j))
+            growth = max(growth, row_sum)
+        if not 0.5 < growth < _RUNAWAY:
+            return growth > 1
+        change, square = square, change
+    return False
+
+
 def forward(
     program: Any, schedule: Any, first: int, end: int, values: Any, found: Any, _: Any, __: Any
 ) -> int:
@@ -163,6 +200,7 @@ def forward(
     lanes = program.lanes
     space, jacobians, step = _workspace(program, schedule)
     copy, tracks = np.empty(schedule.value_count), np.zeros((schedule.runs, 4))
+    spare = np.empty((step.size, step.size))
     trial, residual = pointer(copy, DOUBLES), _parts(space, schedule)[0]
     for i in range(schedule.value_count):
         trial[i] = values[i]
@@ -174,10 +212,7 @@ def forward(
             if iterations > _MAX_ITERATIONS and program.keeps_going:
                 break
             if iterations > _MAX_ITERATIONS:
-                base = pointer(schedule, INTEGERS)
-                instruction = schedule.instructions + 3 * base[schedule.block_starts + block]
-                lookup = after(base, schedule.lookups + base[instruction + 2])
-                log_failure(program, float(NO_EQUILIBRIUM), unsettled, np.nan, values, lookup)
+                log_failed_run(program, schedule, NO_EQUILIBRIUM, unsettled, values)
                 failed = 1
             elif not _linearise(program, schedule, block, trial, space, jacobians):
                 failed = 1
@@ -185,18 +220,20 @@ def forward(
             for run in range(
                 block * lanes, 0 if failed else min((block + 1) * lanes, schedule.runs)
             ):
-                if tracks[run, _PHASE] != _DONE:
-                    here, unknowns = after(residual, run), after(trial, run)
-                    _improve(
-                        program,
-                        jacobians[run % lanes],
-                        here,
-                        unknowns,
-                        schedule.runs,
-                        step,
-                        tracks[run],
-                    )
-                    unsettled = unsettled if tracks[run, _PHASE] == _DONE else run
+                jacobian, track = jacobians[run % lanes], tracks[run]
+                if track[_PHASE] >= _DONE:
+                    continue
+                for i in range(jacobian.size):
+                    spare.flat[i] = jacobian.flat[i]
+                here, unknowns = after(residual, run), after(trial, run)
+                _improve(program, spare, here, unknowns, schedule.runs, step, track)
+                if track[_PHASE] < _DONE:
+                    unsettled = run
+                elif not program.is_linear and _is_unstable(program, jacobian, spare):
+                    track[_PHASE] = _REFUSED
+                    if not (program.keeps_going or failed):
+                        log_failed_run(program, schedule, UNSTABLE, run, values)
+                        failed = 1
     for i in range(schedule.result_size):
         is_found = not failed and tracks[i % schedule.runs, _PHASE] == _DONE
         found[i] = copy[i] if is_found else np.inf

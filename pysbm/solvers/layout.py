@@ -62,6 +62,7 @@ PROGRAM = record(
     "output_count",
     "roles",
     "is_linear",
+    "is_cycle",  # the results are changes over a span of time, not rates
     "keeps_going",  # past runs that fail
     "takes_many_steps",  # in one call, and has kernels of its own for taping
     "stepper",  # what a library's stepper needs to know
@@ -87,6 +88,9 @@ SCHEDULE = record(
     "rows",
     calls=(np.int64, len(KINDS)),  # of each kernel, with an allowance for those that repeat
 )
+
+# One call of a kernel: where its row and its lookup lie, and how many steps it takes.
+INSTRUCTION = record("kind", "row", "lookup", "count")
 
 DOUBLES = types.CPointer(types.float64)
 INTEGERS = types.CPointer(types.int64)
@@ -202,6 +206,21 @@ def _count(typing: Any, counter: Any) -> Any:
     return types.int64(counter), generate
 
 
+@numba.njit(inline="always")
+def instruction(schedule: Any, number: int) -> Any:
+    """The fields of an ``INSTRUCTION``, with pointers for its row and its lookup."""
+    base = pointer(schedule, INTEGERS)
+    entry = after(base, schedule.instructions + 4 * number)
+    row = pointer(after(base, schedule.rows + entry[1]), DOUBLES)
+    return entry[0], row, after(base, schedule.lookups + entry[2]), entry[3]
+
+
+@numba.njit(inline="always")
+def first_instruction(schedule: Any, block: int) -> int:
+    """Each block opens by looking up its parameters."""
+    return pointer(schedule, INTEGERS)[schedule.block_starts + block]
+
+
 @numba.njit(**HELPER)
 def log_failure(
     program: Any, reason: float, run: int, time: float, values: Any, lookup: Any
@@ -213,3 +232,10 @@ def log_failure(
     entry[0], entry[1], entry[2] = reason, run, time
     for i in range(count):
         entry[LOG_HEADER + i] = values[lookup[i * program.lanes + run % program.lanes]]
+
+
+@numba.njit(**HELPER)
+def log_failed_run(program: Any, schedule: Any, reason: int, run: int, values: Any) -> None:
+    """For a failure that belongs to no one time."""
+    lookup = instruction(schedule, first_instruction(schedule, run // program.lanes))[2]
+    log_failure(program, float(reason), run, np.nan, values, lookup)

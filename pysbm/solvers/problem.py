@@ -16,8 +16,9 @@ from pysbm.solvers.layout import tape_sizes
 from pysbm.solvers.program import program_for
 from pysbm.solvers.request import TAKEN, WANTED, Input, Request
 from pysbm.solvers.runs import Run, Varying
-from pysbm.solvers.schedule import Integers, Lookup, build_schedule, head_of
+from pysbm.solvers.schedule import Lookup, build_schedule, head_of
 from pysbm.solvers.settings import LIBRARY_METHODS, Solver
+from pysbm.solvers.timelines import Integers
 from pysbm.system import System
 from pysbm.system.expressions import names_in, symbol
 from pysbm.tables.forcing import Floats

@@ -66,6 +66,7 @@ class Program:
             "roles": self._roles.ctypes.data,
             "keeps_going": request.keeps_going or request.weather == "reporting",
             "takes_many_steps": request.takes_many_steps,
+            "is_cycle": request.advances,
             "is_linear": bool(request.unknowns) and equations.is_linear,
         }.items():
             self.record[name] = value

@@ -73,7 +73,7 @@ class Request:
     @cached_property
     def step(self) -> float | None:
         """The length of every step, if they are all alike."""
-        return self.system.step if self.at_rest else self.solver.grid(self.system)
+        return self.solver.grid(self.system, self.at_rest)
 
     @cached_property
     def key(self) -> int:

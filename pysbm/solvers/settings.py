@@ -77,9 +77,9 @@ class Solver:
             raise ModelError(f'Only "backward_euler" takes a step, not "{chosen.method}".')
         return chosen
 
-    def grid(self, system: System) -> float | None:
+    def grid(self, system: System, at_rest: bool = False) -> float | None:
         """The length of every step, if they are all alike."""
-        if system.step is None and self.method == "backward_euler":
+        if system.step is None and self.method == "backward_euler" and not at_rest:
             return self.step or convert(1.0, "day", system.time_unit)
         return system.step
 

@@ -12,8 +12,8 @@ from pysbm.solvers import regrid
 from pysbm.solvers.problem import FEW_RUNS, Problem, is_tensor
 from pysbm.solvers.request import TAKEN, WANTED, is_rate
 from pysbm.solvers.runs import Run, Varying
-from pysbm.solvers.schedule import Integers, by_content
 from pysbm.solvers.settings import Solver
+from pysbm.solvers.timelines import Integers, by_content
 from pysbm.system import System
 from pysbm.system.expressions import symbol
 from pysbm.tables.forcing import Floats, Forcing
@@ -44,7 +44,7 @@ def solve(
     Within a step of fixed length, rates are the step's own and totals grow evenly. Pools are those
     at its start in a model of fixed steps, and otherwise change evenly too.
     """
-    step = system.step if options.get("at_rest") else solver.grid(system)
+    step = solver.grid(system, options.get("at_rest", False))
     if step is None:
         return Problem(system, solver, runs, values, instants, totals, unknowns, **options).solve()
 
@@ -82,7 +82,7 @@ def solve(
         afters.append(first_point + after)
         shares.append(share)
         first_point += len(wanted)
-    before, after, share = map(np.concatenate, (befores, afters, shares))
+    before, after, share = np.concatenate(befores), np.concatenate(afters), np.concatenate(shares)
     if in_stretches:
         solved = _solve_in_stretches(system, solver, on_grid, values, instants, totals, courses)
     else:

@@ -17,7 +17,6 @@ from pysbm.solvers.layout import (
     DOUBLES,
     FAILED,
     HELPER,
-    INTEGERS,
     KEEP,
     LIBRARY_GAVE_UP,
     NEEDS_NEXT,
@@ -30,7 +29,10 @@ from pysbm.solvers.layout import (
     after,
     aligned,
     call,
+    first_instruction,
+    instruction,
     keep_until_here,
+    log_failed_run,
     log_failure,
     pointer,
     tape_sizes,
@@ -38,20 +40,6 @@ from pysbm.solvers.layout import (
 
 _GAVE_UP, _NOT_TAPED = -1, -2
 _BOTTOM = -1.0
-
-
-@numba.njit(inline="always")
-def _sections(schedule: Any) -> Any:
-    base = pointer(schedule, INTEGERS)
-    rows = pointer(after(base, schedule.rows), DOUBLES)
-    return after(base, schedule.instructions), after(base, schedule.lookups), rows
-
-
-@numba.njit(inline="always")
-def _instruction(instructions: Any, number: int, rows: Any, lookups: Any) -> Any:
-    """The kind of kernel, its row, its lookup and how many steps it takes."""
-    entry = after(instructions, 4 * number)
-    return entry[0], after(rows, entry[1]), after(lookups, entry[2]), entry[3]
 
 
 @numba.njit(inline="always")
@@ -76,8 +64,7 @@ def _advance(
     """Solve one block of runs. Returns where its tape ends, unless that did not fit."""
     points = schedule.points
     lanes, work_size = program.lanes, program.work_size * program.lanes
-    instructions, lookups, rows = _sections(schedule)
-    starts = after(pointer(schedule, INTEGERS), schedule.block_starts)
+    first, end = first_instruction(schedule, block), first_instruction(schedule, block + 1)
     status = after(work, program.status_place * lanes)
     spare_frame = after(work, program.memory_size * lanes)
     limit = capacity - work_size - (program.largest_frame + 2) * lanes
@@ -89,10 +76,11 @@ def _advance(
         tape[position] = _BOTTOM
         position += lanes
 
-    current, parameters, row = starts[block], lookups, rows
+    current = first
+    _, row, parameters, _ = instruction(schedule, first)
     repeats, flags = 0, 0
-    while current < starts[block + 1] and not flags & FAILED:
-        kind, row, lookup, count = _instruction(instructions, current, rows, lookups)
+    while current < end and not flags & FAILED:
+        kind, row, lookup, count = instruction(schedule, current)
         parameters = lookup if kind == PARAMETERS else parameters
         _look_up(program, kind, values, lookup, work)
         frame = after(tape, position) if taping else spare_frame
@@ -110,7 +98,7 @@ def _advance(
                         flags, status[lane] = FAILED, NOT_FINITE
         if flags & AGAIN:
             repeats += 1
-            if repeats > program.max_steps + 100 * (current - starts[block]):
+            if repeats > program.max_steps + 100 * (current - first):
                 flags, status[0] = FAILED, TOO_MANY_STEPS
         else:
             current += 1 if flags & NEEDS_NEXT else 2
@@ -144,7 +132,6 @@ def _retreat(
     """Unwind one block's tape, adding to ``gradient``. Returns whether that succeeded."""
     points = schedule.points
     lanes, work_size = program.lanes, program.work_size * program.lanes
-    instructions, lookups, rows = _sections(schedule)
     shadow = after(work, work_size)
     position -= work_size
     for i in range(work_size):
@@ -153,7 +140,7 @@ def _retreat(
     flags = 0
     while tape[position - lanes] != _BOTTOM and not flags & FAILED:
         current = int(tape[position - lanes])
-        kind, row, lookup, count = _instruction(instructions, current, rows, lookups)
+        kind, row, lookup, count = instruction(schedule, current)
         position -= (program.frame_sizes[kind] * count + 1) * lanes
         if kind == OBSERVE:
             for lane in range(lanes):
@@ -169,7 +156,7 @@ def _retreat(
             gradient[lookup[i]] += changes[i]
             changes[i] = 0.0
     if program.kernels[RELEASE]:
-        call(program.kernels[RELEASE], work, tape, rows, program)
+        call(program.kernels[RELEASE], work, tape, tape, program)
     return not flags & FAILED
 
 
@@ -232,8 +219,7 @@ def backward(
             if reached == _NOT_TAPED:
                 own_tape = np.empty(4 * own_tape.size)
         if not _retreat(program, schedule, values, cotangent, gradient, work, source, reached):
-            lookups = _sections(schedule)[1]
-            log_failure(program, float(LIBRARY_GAVE_UP), 0, np.nan, values, lookups)
+            log_failed_run(program, schedule, LIBRARY_GAVE_UP, block * program.lanes, values)
             gradient[0], failed = np.nan, 1
             break
     keep_until_here(memory, results, own_tape)

@@ -157,3 +157,36 @@ def test_the_sites_table_gives_starting_pools_as_it_does_in_a_calibration():
     sites = {"site": ["a", "b"], "initial_C": [3, 7]}
     run = decay_model().simulate([0], drivers={"u": 0}, sites=sites)
     np.testing.assert_allclose(run["C"][:, 0], [3, 7])
+
+
+def grazers(step=None):
+    """Rosenzweig and MacArthur's pair: its steady state starts to oscillate above a room of 3."""
+    model = pysbm.SoilModel("grazers", step=step)
+    food, eaters = model.pool("food", initial=1.1), model.pool("eaters", initial=1.1)
+    model.pool("inert", initial=7)
+    model.flux(None, food, food)
+    model.flux(food, None, food**2 / model.parameter("room"))
+    model.flux(food, eaters, food * eaters / (1 + food))
+    model.flux(eaters, None, eaters / 2)
+    return model
+
+
+@pytest.mark.parametrize("step", [None, 0.001])
+def test_a_steady_state_that_would_oscillate_ever_more_widely_is_refused(step):
+    rest = grazers(step).steady_state({"room": 2.9})
+    assert (float(rest["food"]), float(rest["eaters"])) == pytest.approx((1, 2 - 2 / 2.9))
+    with pytest.raises(SolverError, match="unstable"):
+        grazers(step).steady_state({"room": 3.1})
+    sites = {"site": ["calm", "wild"], "room": [2.9, 3.1]}
+    kept = grazers(step).steady_state(sites=sites, failures="keep")["food"]
+    np.testing.assert_allclose(kept, [1, np.nan])
+
+
+def test_the_site_without_a_steady_state_is_named_with_its_own_values():
+    model = pysbm.SoilModel("filling")
+    carbon = model.pool("C", initial=1)
+    model.flux(None, carbon, model.parameter("supply"))
+    model.flux(carbon, None, carbon / (1 + carbon))
+    sites = {"site": [f"s{n:02}" for n in range(20)], "supply": [0.5] * 19 + [1.25]}
+    with pytest.raises(SolverError, match=r"s19.*supply = 1\.25"):
+        model.steady_state(sites=sites)

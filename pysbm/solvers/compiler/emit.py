@@ -6,23 +6,16 @@ nodes become loops, so the size of the code does not depend on the number of lay
 only one run, neighbouring layers share each instruction instead.
 """
 
-from collections import ChainMap
-from collections.abc import Callable, Iterable, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import batched, zip_longest
 
 from pysbm.solvers.compiler import graph
-from pysbm.solvers.compiler.elementary import EXPANSIONS, exp_by_table, written_out
 from pysbm.solvers.compiler.graph import Node
-from pysbm.solvers.compiler.instructions import Instructions
 from pysbm.solvers.compiler.native import widest_lanes
+from pysbm.solvers.compiler.values import Values
 
 type _Body = Callable[[list[str]], list[str]]
 
-_ARITHMETIC = {"add": "fadd", "sub": "fsub", "mul": "fmul"}
-_COMPARISONS = {"less": "olt", "at_most": "ole"}
-_INTRINSICS = {"abs": "fabs", **{n: n for n in ("sqrt", "floor", "sin", "cos")}}
-_AVX512_LANES, _CHAINS = 8, 5
 _READ_AHEAD = {"frame": 64, "row": 128}
 
 
@@ -48,23 +41,15 @@ def emit(routines: Mapping[str, Routine], lanes: int, work_size: int) -> tuple[s
     return text, max(writer.scratch_size for writer in writers)
 
 
-class _Writer(Instructions):
+class _Writer(Values):
     """Writes one routine as a series of passes: scalars, then sweeps, then one loop over layers."""
 
     def __init__(self, name: str, routine: Routine, lanes: int, work_size: int) -> None:
-        super().__init__(name, lanes)
-        self.name, self.lanes, self.work_size = name, lanes, work_size
-        self.number, self.layer, self.scratch_size = self.real, "0", 0
-        self.values: MutableMapping[Node, str] = {}
-        self.scalars: Mapping[Node, str] = {}  # outside a loop that takes several layers at once
-        self.arrays: dict[object, int] = {}
-        self.buffers = {buffer: f"%{buffer}" for buffer in ("work", "frame", "row")}
-        self.tables: dict[Node, str] = {}
-
+        super().__init__(name, lanes, work_size)
         stores = [(place, graph.spread(value, place.layers)) for place, value in routine.stores]
         nodes = graph.walk([*(value for _, value in stores), *routine.flags.values()])
-        places = [*(node for node in nodes if node.op == "load"), *(place for place, _ in stores)]
-        ends = [p.data[1] + (p.layers or 1) for p in places if p.data[0] == "frame"]
+        self.places = [*(n for n in nodes if n.op == "load"), *(place for place, _ in stores)]
+        ends = [p.data[1] + (p.layers or 1) for p in self.places if p.data[0] == "frame"]
         self.next_frame = routine.direction * (max(ends, default=0) + 2)  # past the markers
         if routine.strides:
             flags = self._write_steps(routine, nodes)
@@ -72,7 +57,7 @@ class _Writer(Instructions):
             if any(node.layers for node in nodes):
                 self._write_passes(nodes, [store for store in stores if store[0].layers])
             else:
-                self._prefetch(routine, nodes)
+                self._prefetch(routine)
             self._write_numbers(nodes, [store for store in stores if not store[0].layers])
             flags = self._flags(routine.flags)
         self.lines += [f"ret i64 {flags}", "}"]
@@ -82,11 +67,10 @@ class _Writer(Instructions):
                 f"{label} = private constant [{node.layers} x {self.real}] [{entries}]"
             )
 
-    def _prefetch(self, routine: Routine, nodes: Sequence[Node]) -> None:
+    def _prefetch(self, routine: Routine) -> None:
         """With many sites, the tape and the rows stream from memory: ask for later steps' now."""
-        places = [*(n for n in nodes if n.op == "load"), *(place for place, _ in routine.stores)]
         for buffer, distance in _READ_AHEAD.items() if self.lanes > 1 else ():
-            used = [offset for name, offset in (place.data for place in places) if name == buffer]
+            used = [place.data[1] for place in self.places if place.data[0] == buffer]
             size = routine.strides.get(buffer, max(used, default=-2) + 2) if used else 0
             for offset in range(0, size, max(1, 8 // self.lanes)):
                 self._fetch(self._pointer(buffer, offset + routine.direction * distance, False))
@@ -101,7 +85,7 @@ class _Writer(Instructions):
             for buffer, stride in routine.strides.items():
                 offset = self._do(f"mul i64 {self.layer}, {stride}")
                 self.buffers[buffer] = self._pointer(buffer, offset, layered=False)
-            self._prefetch(routine, nodes)
+            self._prefetch(routine)
             now = {place.data: value for place, value in zip(held, entering, strict=True)}
             self.values.update({n: now[n.data] for n in nodes if n.op == "load" and n.data in now})
             self._write_numbers(nodes, moving)
@@ -110,9 +94,8 @@ class _Writer(Instructions):
 
         starts = [self._load(self._address(place)) for place in held]
         span = ("0", "%count") if routine.direction > 0 else (self._do("add i64 %count, -1"), "-1")
-        for place, value in zip(
-            held, self._loop(*span, routine.direction, starts, body), strict=True
-        ):
+        lasts = self._loop(*span, routine.direction, starts, body)
+        for place, value in zip(held, lasts, strict=True):
             self._store(value, self._address(place))
         return flags[0]
 
@@ -125,18 +108,6 @@ class _Writer(Instructions):
             for node in graph.walk([value, *overwritten], self.values.__contains__):
                 self._value(node)
             self._store(self.values[value], self._address(place))
-
-    def _take_turns(self, exponentials: Sequence[Node]) -> None:
-        """Each is one long chain, and a processor looks too little ahead to overlap many."""
-        for group in batched(exponentials, _CHAINS):
-            chains = (graph.walk([self._expanded(n)], self.values.__contains__) for n in group)
-            for turn in reversed(list(zip_longest(*map(reversed, chains)))):
-                for node in filter(None, turn):
-                    self._value(node)
-
-    def _expanded(self, node: Node) -> Node:
-        has_table = node.op == "exp" and self.width == _AVX512_LANES == widest_lanes()
-        return (exp_by_table if has_table else EXPANSIONS[node.op])(*node.args)
 
     def _write_passes(self, nodes: Sequence[Node], stores: Sequence[tuple[Node, Node]]) -> None:
         passes: dict[Node, int] = {}
@@ -264,77 +235,6 @@ class _Writer(Instructions):
         self.values = outside
         return leaving
 
-    def _value(self, node: Node) -> str:
-        if node not in self.values:
-            self.values[node] = self._compute(node)
-        return self.values[node]
-
-    def _compute(self, node: Node) -> str:
-        op, real = node.op, self.real
-        if op == "constant":
-            return self._constant(node.data)
-        if self.width > self.lanes and node in self.scalars:
-            return self._broadcast("double", self.scalars[node])
-        if op == "load":
-            return self._load(self._address(node))
-        if op == "table":
-            label = self.tables.setdefault(node, f"@{self.name}.{len(self.tables)}")
-            return self._load(
-                self._do(f"getelementptr {self.number}, ptr {label}, i64 {self.layer}")
-            )
-        if node in self.arrays:
-            return self._load(self._element(node))
-        if op == "shift":
-            return self._load(self._element(node.args[0], node.data))
-        if op in EXPANSIONS:
-            return self._value(self._expanded(node))
-        if op == "shortcut":
-            return self._branch(*node.args)
-        if op == "polynomial":
-            return self._value(written_out(node.args[0], node.data, is_alone=self.width == 1))
-        args = [self._value(arg) for arg in node.args]
-        if op in _ARITHMETIC:
-            return self._do(f"{_ARITHMETIC[op]} contract {real} {args[0]}, {args[1]}")
-        if op in _COMPARISONS:
-            test = self._do(f"fcmp {_COMPARISONS[op]} {real} {args[0]}, {args[1]}")
-            value = self._select(test, self._constant(1.0), self._constant(0.0))
-            self.masks[value] = test
-            return value
-        if op in _INTRINSICS:
-            return self._call(f"{_INTRINSICS[op]}.{self.suffix}", real, f"{real} {args[0]}")
-        if op == "where":
-            return self._select(self._mask(args[0]), args[1], args[2])
-        if op == "neg":
-            return self._do(f"fneg {real} {args[0]}")
-        if op == "reciprocal":
-            return self._do(f"fdiv {real} {self._constant(1.0)}, {args[0]}")
-        if op in ("frozen", "spread"):
-            return args[0]
-        if op in ("past_sixteenth", "two_to_sixteenths", "doubled"):
-            return self._with_avx512(op, *args)
-        bits = self._on_bits(op, self._do(f"bitcast {real} {args[0]} to {self.whole}"))
-        return self._do(f"bitcast {self.whole} {bits} to {real}")
-
-    def _branch(self, condition: Node, *choices: Node) -> str:
-        """Compute only the choice that is taken. The processor guesses it, and need not wait."""
-        test, (*labels, joined) = (
-            self._mask(self._value(condition)),
-            [self._fresh() for _ in range(3)],
-        )
-        test = self._do(
-            f"icmp eq i{self.width} {self._do(f'bitcast {self.mask} {test} to i{self.width}')}, -1"
-        )
-        self.lines.append(f"br i1 {test}, label {labels[0]}, label {labels[1]}")
-        values, masks, arrivals = self.values, self.masks, []
-        for label, choice in zip(labels, choices, strict=True):
-            self.values, self.masks = ChainMap({}, values), ChainMap({}, masks)
-            self._open(label)
-            arrivals.append(f"[{self._value(choice)}, %{self.block}]")
-            self.lines.append(f"br label {joined}")
-        self.values, self.masks = values, masks
-        self._open(joined)
-        return self._do(f"phi {self.real} {', '.join(arrivals)}")
-
     def _flags(self, flags: Mapping[int, Node]) -> str:
         result = "0"
         for bit, condition in flags.items():
@@ -346,22 +246,3 @@ class _Writer(Instructions):
                 f"or i64 {result}, {self._do(f'select i1 {anywhere}, i64 {bit}, i64 0')}"
             )
         return result
-
-    def _address(self, place: Node) -> str:
-        buffer, offset = place.data
-        if buffer == "shadow":
-            buffer, offset = "work", offset + self.work_size
-        if buffer == "frame" and place.layers and self.width > 1:
-            self._fetch(self._pointer(buffer, offset + self.next_frame, layered=True))
-        return self._pointer(buffer, offset, layered=place.layers > 0)
-
-    def _element(self, node: Node, distance: int = 0) -> str:
-        """This layer's entry in the node's array, which has a zero beyond each end."""
-        if node not in self.arrays:
-            self.arrays[node] = 2 * self.work_size + self.scratch_size + 1
-            self.scratch_size += node.layers + 2
-        return self._pointer("work", self.arrays[node] + distance, layered=True)
-
-    def _pointer(self, buffer: str, offset: int | str, layered: bool) -> str:
-        index = self._do(f"add i64 {self.layer}, {offset}") if layered else offset
-        return self._do(f"getelementptr {self.number}, ptr {self.buffers[buffer]}, i64 {index}")
