@@ -43,6 +43,7 @@ nav:
       - docs/choosing.md
       - docs/warming.md
       - docs/examples.md
+      - docs/more-examples.md
       - docs/soilr.md
   - Data:
       - docs/tables.md
@@ -82,5 +83,6 @@ nav:
   - Reference:
       - docs/api.md
       - docs/clusters.md
+      - docs/faults.md
       - docs/performance.md
       - CHANGELOG.md

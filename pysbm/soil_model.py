@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from pysbm.caches import explained
 from pysbm.errors import ModelError, check_keys, unknown_name
 from pysbm.solvers.runs import SPINUP_KEYS
 from pysbm.solvers.settings import HAND_BUILT, SIMULATION, Limits, Solver
@@ -121,6 +122,7 @@ class SoilModel(Builder):
         """
         return self.recipe(data, solver=solver, **settings).build()
 
+    @explained()
     def recipe(self, data: Any, *, solver: SolverChoice = "auto", **settings: Any) -> "Recipe":
         """Return the model, the tables and the settings as plain data, with defaults filled in."""
         from pysbm.calibration.defaults import with_defaults
@@ -176,11 +178,9 @@ class SoilModel(Builder):
             As for ``pysbm.Data``; ``drivers`` may be such an object. Several sites or series
             give the result those dimensions.
         """
-        initial, tables = self._start(initial), {"drivers": drivers, "events": events, **tables}
-        experiment, params = self._experiment(
-            solver, SIMULATION, params, initial or "given", **tables
-        )
-        return experiment.labelled(experiment.at_times(times, params, initial))
+        tables |= {"drivers": drivers, "events": events}
+        experiment, results = self._run(solver, SIMULATION, times, params, initial, tables)
+        return experiment.labelled(results)
 
     def solve(
         self,
@@ -199,12 +199,9 @@ class SoilModel(Builder):
         """
         import pytensor.tensor as pt
 
-        initial, tables = self._start(initial), {"drivers": drivers, "events": events, **tables}
-        experiment, params = self._experiment(
-            solver, HAND_BUILT, params, initial or "given", **tables
-        )
-        results = experiment.shaped(experiment.at_times(times, params, initial))
-        return {name: pt.as_tensor(result) for name, result in results.items()}
+        tables |= {"drivers": drivers, "events": events}
+        experiment, results = self._run(solver, HAND_BUILT, times, params, initial, tables)
+        return {name: pt.as_tensor(result) for name, result in experiment.shaped(results).items()}
 
     def steady_state(
         self,
@@ -262,12 +259,10 @@ class SoilModel(Builder):
     ) -> "xr.Dataset":
         """Return an element's ``stock``, and the ``inflow`` and ``outflow`` since the start."""
         stock, inflow, outflow = self.system.budget(element)
-        initial, tables = self._start(initial), {"drivers": drivers, "events": events, **tables}
-        experiment, params = self._experiment(
-            solver, SIMULATION, params, initial or "given", **tables
-        )
+        tables |= {"drivers": drivers, "events": events}
         wanted = {"stock": stock}, {"inflow": inflow, "outflow": outflow}
-        return experiment.labelled(experiment.at_times(times, params, initial, *wanted))
+        experiment, results = self._run(solver, SIMULATION, times, params, initial, tables, *wanted)
+        return experiment.labelled(results)
 
     def __repr__(self) -> str:
         return printing.describe(self.system)
@@ -306,6 +301,20 @@ class SoilModel(Builder):
         keys = {"total", *SPINUP_KEYS, *self.system.pools} - {*inert_pools(self.system)}
         usual = "given" if keys & {*map(str, settings)} else None
         return settings.get("method", usual) in ("given", "spinup")
+
+    def _run(
+        self,
+        solver: SolverChoice,
+        use: Limits,
+        times: Any,
+        params: Any,
+        initial: Initial,
+        tables: Mapping[str, Any],
+        *wanted: Any,
+    ) -> tuple["Experiment", Any]:
+        initial = self._start(initial)
+        experiment, params = self._experiment(solver, use, params, initial or "given", **tables)
+        return experiment, experiment.at_times(times, params, initial, *wanted)
 
     def _experiment(
         self, solver: SolverChoice, use: Limits, params: Any, initial: Initial, **tables: Any
