@@ -12,7 +12,7 @@ from pysbm.plots.style import GREY, INK, axes, colour, write
 type Point = NDArray[np.float64]
 
 _OUTSIDE = 0.5
-_MOST_NAMES = 2
+_MOST_NAMES = 3
 
 
 def flow_diagram(model: Any, *, ax: Axes | None = None) -> Axes:

@@ -49,7 +49,7 @@ def raster(
     style.entitle(frame, style.with_unit(title, values.attrs.get("units")))
     bar = ax.figure.colorbar(image, cax=ax.inset_axes((0.86, 0.3, 0.025, 0.6)))
     bar.outline.set_visible(False)
-    bar.ax.yaxis.set_major_locator(MaxNLocator(5))
+    bar.ax.yaxis.set_major_locator(MaxNLocator(5, integer=bool((known % 1 == 0).all())))
     bar.ax.tick_params(color=style.GREY, labelcolor=style.INK, labelsize=style.TEXT_SIZE, length=3)
     return ax
 

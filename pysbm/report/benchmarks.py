@@ -208,10 +208,11 @@ def _given(benchmark: Benchmark, tables: _Tables) -> Section:
         ]
         remarks += [f"{label} takes {'; '.join(indirect)}."] * bool(indirect)
     assumed = tables["assumed"][["column", "value", "unit", "why", "least", "median", "most"]]
+    assumed = assumed.rename(columns=str.capitalize)
     filters = tables["filters"][["step", "note", "removed", "left"]]
     blocks = [
         Block(remarks=remarks),
-        Block([], [], Grid.of(assumed.rename(columns=str.capitalize), 4), "Assumed"),
+        *[Block(grid=Grid.of(assumed, 4), heading="Assumed")] * (not assumed.empty),
         Block(grid=Grid.of(filters.rename(columns=str.capitalize), 2), heading="Profiles removed"),
     ]
     guide = (

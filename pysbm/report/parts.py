@@ -58,6 +58,13 @@ class Grid:
         rows = text.to_numpy().tolist()
         return cls(list(text), rows, int(filled[:labels].sum()), len(table) - len(rows))
 
+    @property
+    def common(self) -> list[int]:
+        """The label columns with one value throughout. Said once, they leave room for numbers."""
+        if self.omitted or not 1 < self.labels < len(self.headers):
+            return []
+        return [n for n in range(self.labels) if len({row[n] for row in self.rows}) == 1]
+
 
 @dataclass(frozen=True)
 class Block:
@@ -134,9 +141,7 @@ def readable(value: Any) -> str:
 
 def moments(times: pd.Series) -> pd.Series:
     """Word times in full: to three figures, 2019.5 would be another year."""
-    return times.map(
-        lambda time: f"{time:.10g}" if isinstance(time, float) else readable(time), "ignore"
-    )
+    return times.map(lambda time: f"{time:.10g}" if isinstance(time, float) else readable(time))
 
 
 def percent(share: float) -> str:

@@ -11,7 +11,7 @@ from pysbm.plots.style import GREY, entitle
 from pysbm.report.parts import Block, Grid, interval, moments, panels_of, picture, spread_over
 from pysbm.tables.problems import counted
 
-_MOST_RUNS, _MOST_SUBJECTS, _MOST_ROWS = 6, 24, 24
+_MOST_RUNS, _MOST_SUBJECTS = 6, 24
 _UNCERTAINTY = {
     "parameters": "90 %: parameters",
     "sites": "+ sites, years",
@@ -26,7 +26,7 @@ def time_unit(plan: Plan) -> str:
 def drawn(table: pd.DataFrame, plan: Plan) -> Block:
     """Draw one model's predictions through time."""
     table = _with_depths(table)
-    groups = table.dropna(subset="time").groupby(_subjects(table), sort=False)
+    groups = _through_time(table).groupby(_subjects(table), sort=False)
     pictures, most = [], max(_MOST_RUNS // max(groups.ngroups, 1), 1)
     is_sample = groups.ngroups > _MOST_SUBJECTS
     for (name, *_), rows in list(groups)[:_MOST_SUBJECTS]:
@@ -44,14 +44,14 @@ def drawn(table: pd.DataFrame, plan: Plan) -> Block:
 
 def together(table: pd.DataFrame, unit: str) -> Block:
     """Tabulate where each run ends, and draw the models on one scale. ``unit`` is that of time."""
-    table = _with_depths(table)
+    table = _with_depths(table).reset_index(drop=True)
     runs = [*_subjects(table), "unit", "site", "series"]
-    shared = table.iloc[:0]
-    if "model" in table:
-        shared = table[table.groupby(runs)["model"].transform("nunique") > 1]
-    # The error of a measurement would only blur how far the models part.
-    shared = shared[shared["time"].notna() & (shared["uncertainty"] != "residual")]
-    places = list(shared.groupby(runs, sort=False).indices.values())
+    shared = _through_time(table)
+    places = [
+        rows
+        for rows in shared.groupby(runs, sort=False).indices.values()
+        if "model" in shared and shared["model"].iloc[rows].nunique() > 1
+    ]
     pictures = [
         picture("All models' predictions", _panel, shared.iloc[rows], unit, None)
         for rows in spread_over(places, _MOST_RUNS)
@@ -61,8 +61,7 @@ def together(table: pd.DataFrame, unit: str) -> Block:
 
 def _ends(table: pd.DataFrame, runs: list[str], unit: str) -> Grid:
     keys = runs + ["model"] * ("model" in table and table["model"].nunique() > 1)
-    latest = table.groupby(keys)["time"].transform("max")
-    last = table[(table["time"] == latest) | table["time"].isna()]
+    last = table[table["time"] == table.groupby(keys)["time"].transform("max")]
     ends = last[last["uncertainty"] == "parameters"][[*keys, "time", "median"]]
     ends = ends.iloc[ends.groupby(runs, sort=False).ngroup().argsort(kind="stable")]
     subjects = last.groupby([key for key in keys if key not in ("site", "series")])
@@ -70,9 +69,19 @@ def _ends(table: pd.DataFrame, runs: list[str], unit: str) -> Grid:
     for kind in filter(distinct.__contains__, _UNCERTAINTY):
         own = ends[keys].merge(last[last["uncertainty"] == kind], how="left")
         ends[_UNCERTAINTY[kind]] = interval(own["lower"], own["upper"])
+    if "converged" in last:
+        ends["converged"] = last["converged"].map({False: "no"})
     when = "date" if table["time"].dtype.kind == "M" else f"{unit}s"
-    ends = ends.assign(time=moments(ends["time"])).rename(columns={"time": when})
-    return Grid.of(ends.rename(columns=str.capitalize), len(keys), _MOST_ROWS)
+    is_steady = (table["time"] == 0).all()
+    ends = ends.assign(time="" if is_steady else moments(ends["time"])).rename(
+        columns={"time": when}
+    )
+    return Grid.of(ends.rename(columns=str.capitalize), len(keys))
+
+
+def _through_time(table: pd.DataFrame) -> pd.DataFrame:
+    """Return the rows that make curves. One time, as of a steady state, makes none."""
+    return table if table["time"].nunique() > 1 else table.iloc[:0]
 
 
 def _subjects(table: pd.DataFrame) -> list[str]:
@@ -97,6 +106,9 @@ def _observed(rows: pd.DataFrame, plan: Plan) -> pd.DataFrame | None:
 def _panel(rows: pd.DataFrame, unit: str, observed: pd.DataFrame | None, ax: Any) -> None:
     if is_effect := "scenario" in rows:
         ax.axhline(0, color=GREY, lw=0.8, ls=":")
+    if is_effect or ("model" in rows and rows["model"].nunique() > 1):
+        # The error of a measurement would hide the difference that is to be seen.
+        rows = rows[rows["uncertainty"] != "residual"]
     plots.prediction(rows, time_unit=unit, observed=observed, ax=ax)
     if is_effect:
         place = ax.get_title("left").replace("\\$", "$")

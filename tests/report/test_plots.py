@@ -162,8 +162,10 @@ def test_the_models_projections_are_drawn_and_tabulated_together():
 
 
 def test_a_steady_state_has_no_time_but_is_tabulated():
-    rows = predicted_rows(median=[5, 3], site=["a", "b"], time=np.nan)
-    assert [row[1:3] for row in together(rows, "year").grid.rows] == [["a", "5"], ["b", "3"]]
+    rows = predicted_rows(median=[5, 3], site=["a", "b"], time=0.0)
+    grid = together(rows, "year").grid
+    assert [row[:3] for row in grid.rows] == [["soc", "a", "5"], ["soc", "b", "3"]]
+    assert grid.common == [0]
 
 
 def test_the_fits_of_several_models_are_not_averaged_into_one_curve(ax):
