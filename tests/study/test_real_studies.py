@@ -17,6 +17,8 @@ pytestmark = pytest.mark.usefixtures("shared")
         ("craine", ["438"]),
         ("howland", ["3,835"]),
         ("mesocosms", ["449"] * 2),
+        ("highfield", ["28"] * 4),
+        ("shale-hills", ["391"] * 2),
         ("lettosuo", ["41"] * 4),
     ],
 )
