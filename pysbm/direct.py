@@ -234,9 +234,9 @@ class Experiment:
         return {n: v if n in layered else self._per_run(n, v) for n, v in values.items()}
 
     def _by_label(self, name: str, given: Any) -> list[Any]:
-        """Values keyed by site, or by site and series."""
+        """Values keyed by site, by site and series, or by series where there are no sites."""
         found = {tuple(map(str, np.atleast_1d(key))): value for key, value in given.items()}
-        values = [found.get(key, found.get(key[:1])) for key in self.keys]
+        values = [found.get(key, found.get((key[0] or key[1],))) for key in self.keys]
         if missing := [key for key, v in zip(self.keys, values, strict=True) if v is None]:
             raise ModelError(f"{name} has no value for {' / '.join(filter(None, missing[0]))!r}.")
         return values

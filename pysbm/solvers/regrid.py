@@ -102,7 +102,8 @@ def averaged(system: System, forcing: Forcing, edges: Floats) -> Forcing:
 
 def at_rest(system: System, forcings: Sequence[Forcing]) -> list[Forcing]:
     """The time mean of each forcing, held for ever."""
-    distinct, found = [*dict.fromkeys(forcings)], {}
+    distinct = [*dict.fromkeys(forcings)]
+    found: dict[Forcing, Forcing] = {}
     for numbers in on_one_grid(distinct):
         first = distinct[numbers[0]]
         if math.isfinite(first.end):

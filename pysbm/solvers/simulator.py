@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
+from functools import cache
 from typing import Any, Self
 
 import numpy as np
@@ -142,7 +143,8 @@ class SystemSimulator:
 
     def at_rest(self, runs: Sequence[Run]) -> list[Run]:
         """The runs under the time means of their forcings, so that their outputs are steady too."""
-        forcings = regrid.before_start(self.system, [self.prepared(run.forcing) for run in runs])
+        given = (run.forcing for run in runs)
+        forcings = regrid.before_start(self.system, [*map(cache(self.prepared), given)])
         if not self.system.seasonal:
             forcings = regrid.at_rest(self.system, forcings)
         return [run.under(f, run.times) for run, f in zip(runs, forcings, strict=True)]
@@ -213,7 +215,9 @@ class SystemSimulator:
         unchecked = SystemSimulator(replace(self.system, requirements=[]), self.solver)
         followed = [pool for pool in self.system.pools if pool in circular]
         step = None if start.stock or self.system.thickness else self.step
-        if not (step and followed and len(runs) <= FEW_RUNS):
+        # Under constants a run may go on beyond that year, and so beyond the pools' courses.
+        is_covered = all(run.forcing.end < math.inf for run in runs)
+        if not (step and followed and is_covered and len(runs) <= FEW_RUNS):
             whole = [r.under(r.forcing, end) for r, end in zip(runs, ends[:, None], strict=True)]
             [total], _ = unchecked._solve(whole, values, start, (), [expression])
             return total / (ends - begins), None
@@ -229,9 +233,8 @@ class SystemSimulator:
 
     def _checked(self, runs: Sequence[Run]) -> Sequence[Run]:
         """The runs with their prepared drivers, once their times are known to be possible."""
-        for run in {
-            (id(r.times), r.forcing.times[0], r.forcing.end): r for r in runs[::-1]
-        }.values():
+        distinct = {(id(r.times), r.forcing.times[0], r.forcing.end): r for r in reversed(runs)}
+        for run in reversed(distinct.values()):
             start, end, times = run.forcing.times[0], run.forcing.end, run.times
             if not (np.isfinite(times).all() and (times[1:] > times[:-1]).all()):
                 raise ModelError(f"The times wanted of {run.name} must be finite and increasing.")
@@ -242,11 +245,10 @@ class SystemSimulator:
                 )
         if not self.system.preparations:
             return runs
+        prepared = cache(self.prepared)
         return [
-            replace(
-                r, forcing=self.prepared(r.forcing), spinup=r.spinup and self.prepared(r.spinup)
-            )
-            for r in runs
+            replace(run, forcing=prepared(run.forcing), spinup=run.spinup and prepared(run.spinup))
+            for run in runs
         ]
 
     def _complete(

@@ -162,7 +162,7 @@ class Assembler:
                 if record.grid is None and not record.varies:
                     continue
                 reach, faulty, why = self._reach(record, start, until)
-                for run in np.flatnonzero(faulty):
+                for run in np.flatnonzero(faulty).tolist():
                     where = f"{record.source}: {name}{place(cohort.keys[run])}"
                     self.problems.add(f"{where} {why(run)}", cause=name)
                 ends = np.where(faulty, ends, np.minimum(ends, np.maximum(reach, until)))

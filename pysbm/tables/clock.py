@@ -6,6 +6,7 @@ date the seconds since 1970, which are exact.
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -35,16 +36,20 @@ def to_dates(seconds: Any) -> NDArray[np.datetime64]:
 
 def to_months(seconds: Any) -> Floats:
     """Return calendar months since 1970, with the fraction of the month that has passed."""
-    month = to_dates(seconds).astype("datetime64[M]")
-    first, following = to_axis(month), to_axis(month + np.timedelta64(1, "M"))
-    return month.astype(float) + (seconds - first) / (following - first)
+    months = to_dates(seconds).astype("datetime64[M]")
+    first, following = _first_second(months), _first_second(months + np.timedelta64(1, "M"))
+    return months.astype(float) + (seconds - first) / (following - first)
 
 
 def from_months(months: Any) -> Floats:
     """Invert ``to_months``."""
     whole = np.floor(months)
-    first, following = (to_axis(np.asarray(m).astype("datetime64[M]")) for m in (whole, whole + 1))
+    first, following = _first_second(whole), _first_second(whole + 1)
     return first + (months - whole) * (following - first)
+
+
+def _first_second(months: Any) -> Floats:
+    return np.asarray(months).astype("datetime64[M]").astype("datetime64[s]").astype(float)
 
 
 def month_offset(seconds: float) -> float:
@@ -87,7 +92,13 @@ class Clock:
     def counts_months(self) -> bool:
         return self.dated and self.calendar and self._seconds >= MONTH
 
-    @property
+    @cached_property
+    def _first_month(self) -> tuple[float, Floats]:
+        """How far into a month the start is, and which month that is."""
+        offset = month_offset(self.start)
+        return offset, to_months(self.start - offset)
+
+    @cached_property
     def _seconds(self) -> float:
         return SECONDS[time_unit_name(self.time_unit)]
 
@@ -116,9 +127,8 @@ class Clock:
 
     def axis_to_model(self, axis: Any) -> Floats:
         if self.counts_months:
-            offset = month_offset(self.start)
-            months = to_months(axis - offset) - to_months(self.start - offset)
-            return months / (self._seconds / MONTH)
+            offset, first = self._first_month
+            return (to_months(axis - offset) - first) / (self._seconds / MONTH)
         if self.dated:
             return (axis - self.start) / self._seconds
         if self.table_unit in (None, self.time_unit):
@@ -127,8 +137,8 @@ class Clock:
 
     def model_to_axis(self, times: Any) -> Floats:
         if self.counts_months:
-            offset = month_offset(self.start)
-            months = times * (self._seconds / MONTH) + to_months(self.start - offset)
+            offset, first = self._first_month
+            months = times * (self._seconds / MONTH) + first
             finite = np.isfinite(months)
             return np.where(finite, from_months(np.where(finite, months, 0.0)) + offset, months)
         if self.dated:

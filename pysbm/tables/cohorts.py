@@ -14,6 +14,7 @@ from pysbm.tables.sites import Sites
 from pysbm.tables.stack import alike
 
 DEFAULT = "the model's default"
+_LACKING = Record(np.full((1, 1), np.nan), "nowhere")
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +32,7 @@ class Cohort:
     def records(self) -> list[Record]:
         return [record for layers in self.found.values() for record in layers]
 
-    def part(self, members: Sequence[int]) -> Self:
+    def part(self, members: list[int]) -> Self:
         if len(members) == len(self.keys):
             return self
         found = {n: [_at(r, members) for r in layers] for n, layers in self.found.items()}
@@ -55,17 +56,17 @@ class Finder:
             for name in columns
             for column in columns[name]
         }
-        records = ([entry and entry[0] for entry in each] for each in entries.values())
+        records = ([record for record, _ in each] for each in entries.values())
         for numbers in alike(zip([None] * len(keys), *records, strict=True)):
-            own = {column: each for column, each in entries.items() if each[numbers[0]]}
-            # In the order of the longest table, its rows need no copying.
-            if longest := max(
-                own.values(), key=lambda e: e[numbers[0]][0].values.size, default=None
-            ):
+            own = {
+                c: e[numbers[0]][0] for c, e in entries.items() if e[numbers[0]][0] is not _LACKING
+            }
+            if own:
+                # In the order of the longest table, its rows need no copying.
+                longest = entries[max(own, key=lambda column: own[column].values.shape[1])]
                 numbers.sort(key=lambda number: longest[number][1])
             picked = {
-                column: _at(each[numbers[0]][0], [each[number][1] for number in numbers])
-                for column, each in own.items()
+                c: _at(record, [entries[c][n][1] for n in numbers]) for c, record in own.items()
             }
             found = {
                 name: [picked[column] for column in layers]
@@ -75,22 +76,23 @@ class Finder:
             }
             yield Cohort([keys[number] for number in numbers], numbers, found)
 
-    def _entries(self, column: str, keys: Sequence[Key], cause: str) -> list[Entry | None]:
+    def _entries(self, column: str, keys: Sequence[Key], cause: str) -> list[Entry]:
         given = self.records.get(column, {})
         if given.keys() == {("", "")}:
             return [given["", ""]] * len(keys)
-        entries = [*map(given.get, keys)]
         by_site = Record(np.zeros((len(keys), 1)), "the sites table")
-        for number, key in enumerate(keys):
-            if entries[number] is None:
-                try:
-                    entries[number] = _shared(column, given, key) or (by_site, number)
-                    if entries[number][0] is by_site:
-                        by_site.values[number, 0] = self._of_site(column, key)
-                except DataError as error:
-                    entries[number] = None
-                    self.problems.add(str(error), cause)
-        return entries
+
+        def otherwise(number: int, key: Key) -> Entry:
+            try:
+                if shared := _shared(column, given, key):
+                    return shared
+                by_site.values[number] = self._of_site(column, key)
+            except DataError as error:
+                self.problems.add(str(error), cause)
+                return _LACKING, 0
+            return by_site, number
+
+        return [given.get(key) or otherwise(number, key) for number, key in enumerate(keys)]
 
     def _of_site(self, column: str, key: Key) -> float:
         if (value := self.sites.number(column, key[0])) is not None:
@@ -116,7 +118,7 @@ def _shared(column: str, given: Mapping[Key, Entry], key: Key) -> Entry | None:
     return of_site or of_series or given.get(("", ""))
 
 
-def _at(record: Record, rows: Sequence[int]) -> Record:
+def _at(record: Record, rows: list[int]) -> Record:
     if len(record.values) == 1:
         return record
     first = rows[0]

@@ -57,7 +57,7 @@ class Need:
         values = values[:, :1] if values.strides[1] == 0 else values
         if values.size and not low <= values.min() <= values.max() <= high:
             outside = (values < low) | (values > high) | (gaps & np.isnan(values))
-            for row in np.flatnonzero(outside.any(axis=1)):
+            for row in np.flatnonzero(outside.any(axis=1)).tolist():
                 yield row, outside[row].argmax()
 
 

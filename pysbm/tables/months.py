@@ -48,12 +48,10 @@ class Months:
         )
 
     def monthly(self, values: Floats) -> Floats:
-        return (
-            values if self._is_constant else at_rows(self._means(values, self._month), self._month)
-        )
+        return values if self._is_constant else self._levelled(values, self._month)
 
     def yearly(self, values: Floats) -> Floats:
-        return values if self._is_constant else at_rows(self._means(values, self._year), self._year)
+        return values if self._is_constant else self._levelled(values, self._year)
 
     def annual_mean(self, values: Floats) -> Floats:
         if self._is_constant:
@@ -127,5 +125,9 @@ class Months:
     def _by_month(self, values: Floats) -> Floats:
         return self._means(values, self._month)[:, self._windows]
 
+    def _levelled(self, values: Floats, groups: Positions) -> Floats:
+        is_level = groups[-1] == len(groups) - 1
+        return values if is_level else at_rows(self._means(values, groups), groups)
+
     def _means(self, values: Floats, groups: Positions) -> Floats:
-        return means(values, self._lengths, np.flatnonzero(np.diff(groups, prepend=-1)))
+        return means(values, self._lengths, np.searchsorted(groups, np.arange(groups[-1] + 1)))

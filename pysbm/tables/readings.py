@@ -181,4 +181,4 @@ def _unless_neutral(
     operation: Callable[[Floats, Any], Floats], values: Floats, operand: Any, neutral: float
 ) -> Floats:
     """Spare a large table the copy where nothing would change."""
-    return values if np.all(operand == neutral) else operation(values, operand)
+    return values if np.equal(operand, neutral).all() else operation(values, operand)

@@ -202,7 +202,7 @@ class _Block:
         conflicts: dict[int, tuple[str, int]] = {}
         for name, each in values.items():
             lower = each < merged[name][:, group]
-            for number in np.flatnonzero(lower.any(axis=1)):
+            for number in np.flatnonzero(lower.any(axis=1)).tolist():
                 conflicts.setdefault(number, (name, lower[number].argmax()))
         for number, (name, low) in sorted(conflicts.items()):
             column, cited = values[name][number], self.table.index[rows[number]]

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise, repeat
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -117,7 +117,7 @@ def at_rows(values: Floats, rows: Positions) -> Floats:
     """Return these rows of each run. A constant stays one number in memory."""
     if values.shape[1] == 1 or values.strides[1] == 0:
         return np.broadcast_to(values[:, :1], (len(values), len(rows), *values.shape[2:]))
-    if 0 < len(rows) == rows[-1] - rows[0] + 1 and (np.diff(rows) == 1).all():
+    if 0 < len(rows) == rows[-1] - rows[0] + 1 and (rows[1:] > rows[:-1]).all():
         return values[:, rows[0] : rows[-1] + 1]
     return values.take(rows, axis=1)
 
@@ -140,7 +140,7 @@ def _joined(arrays: Sequence[Floats]) -> Floats:
     return np.array(arrays, dtype=float)
 
 
-def _by_run[T](table: Mapping[str, Sequence[T]], count: int) -> list[dict[str, T]]:
+def _by_run(table: Mapping[str, Any], count: int) -> list[dict[str, Any]]:
     columns = [rows if len(rows) > 1 else repeat(rows[0], count) for rows in table.values()]
     if not columns:
         return [{}] * count

@@ -50,7 +50,7 @@ class Starts:
         if self.stated is None:
             firsts["event"] = self.events.span(keys)[0]
         for what, first in firsts.items():
-            for run in np.flatnonzero(first < starts):
+            for run in np.flatnonzero(first < starts).tolist():
                 yield (
                     f"There is an {what}{place(keys[run])} at {clock.show(first[run])}, before the "
                     f"run starts at {clock.show(starts[run])}. Drop it, or start the run and its "

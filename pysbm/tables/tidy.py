@@ -276,8 +276,8 @@ def _parse(frame: pd.DataFrame, parsers: Mapping[str, Parser], problems: Problem
     for name, parse in parsers.items():
         if name in frame:
             with problems.noted():
-                columns[name] = parse(frame[name]).array
-    return pd.DataFrame(columns, index=frame.index, copy=True)
+                columns[name] = parse(frame[name]).array.copy()
+    return pd.DataFrame(columns, index=frame.index, copy=False)
 
 
 def _require(table: pd.DataFrame, names: Iterable[str], problems: Problems) -> None:

@@ -159,6 +159,12 @@ def test_the_sites_table_gives_starting_pools_as_it_does_in_a_calibration():
     np.testing.assert_allclose(run["C"][:, 0], [3, 7])
 
 
+def test_a_parameter_may_be_given_by_series_where_there_are_no_sites():
+    drivers = {"series": ["warm", "cold"], "u": 1}
+    rest = decay_model().steady_state({"k": {"warm": 0.5, "cold": 0.1}}, drivers)
+    np.testing.assert_allclose(rest["C"].sel(series=["warm", "cold"]), [2, 10])
+
+
 def grazers(step=None):
     """Rosenzweig and MacArthur's pair: its steady state starts to oscillate above a room of 3."""
     model = pysbm.SoilModel("grazers", step=step)
@@ -190,3 +196,13 @@ def test_the_site_without_a_steady_state_is_named_with_its_own_values():
     sites = {"site": [f"s{n:02}" for n in range(20)], "supply": [0.5] * 19 + [1.25]}
     with pytest.raises(SolverError, match=r"s19.*supply = 1\.25"):
         model.steady_state(sites=sites)
+
+
+def test_fixed_steps_under_constants_go_on_beyond_the_year_of_their_run_mean():
+    model = pysbm.SoilModel("draining", step=1)
+    water = model.pool("water", initial=1)
+    model.flux(water, None, 0.002 * water)
+    model.flux(None, model.pool("C", initial=0), water / model.run_mean("usual", water))
+    usual = np.average(0.998 ** np.arange(366), weights=[1] * 365 + [0.25])
+    times = np.array([200, 1000])
+    np.testing.assert_allclose(model.simulate(times)["C"], (1 - 0.998**times) / 0.002 / usual)
