@@ -1,5 +1,7 @@
 """From many readings a day to one."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
@@ -35,6 +37,8 @@ def by_day(sheet: Sheet, table: Table, role: str) -> Sheet:
                 for name in names
             }
         ).reset_index()
+        if len(days) < len(frame):
+            sheet = replace(sheet, averaged=tuple(n for n in names if _rule(table, n) == "mean"))
     return sheet.with_frame(
         days, f"made {counted(len(days), 'daily row')} from {counted(len(frame), 'row')}."
     )

@@ -15,7 +15,9 @@ from pysbm.tables.records import setting_for
 from pysbm.tables.sheet import Sheet
 from pysbm.tables.spelling import time_unit_name
 from pysbm.tables.table import Table, as_frame, as_table, is_columns
-from pysbm.tables.units import convert
+from pysbm.tables.units import convert, per_time
+
+_ADDED_UP = ("rain", "evaporation", "plant_carbon", "manure")
 
 
 def load_sheets(given: Any, role: str, problems: Problems) -> list[Sheet]:
@@ -80,4 +82,11 @@ def in_agreed_units(sheet: Sheet, role: str, units: dict[str, str]) -> Sheet:
             if unit and frame[name].dtype.kind == "f":
                 agreed = setting_for(name, units) or units.setdefault(name, unit)
                 frame = frame.assign(**{name: convert(frame[name], unit, agreed)})
+    for name in sheet.averaged:
+        unit = setting_for(name, units)
+        if name.lower() in _ADDED_UP and unit and not per_time(unit):
+            raise DataError(
+                f"daily: {name} in {unit} is the total of each row, so the mean of a day's rows "
+                f'is not the day\'s. Give a rule for each column, with {name} = "sum".'
+            )
     return replace(sheet, frame=frame, units={})

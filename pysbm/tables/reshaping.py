@@ -1,6 +1,5 @@
 """The options of a ``Table`` that name, recode and filter what was read."""
 
-import operator
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -220,9 +219,13 @@ def _adjust_values(sheet: Sheet, table: Table) -> Sheet:
         note = f"took {count} of {name} outside {low:g} to {high:g} as missing."
         frame = sheet.frame.assign(**{name: values.mask(outside)})
         sheet = sheet.with_frame(frame, *[note] * bool(outside.any()))
-    for option, apply in (("scale", operator.mul), ("offset", operator.add)):
-        for name, number in getattr(table, option).items():
-            name = _column(option, name, sheet.frame)
-            values = apply(cells.parse_measurements(sheet.frame[name]), number)
-            sheet = sheet.with_frame(sheet.frame.assign(**{name: values}))
-    return sheet
+    frame = sheet.frame
+    factors = {_column("scale", name, frame): factor for name, factor in table.scale.items()}
+    offsets = {_column("offset", name, frame): offset for name, offset in table.offset.items()}
+    if "value" in factors and "sd" in frame and (not table.select or "sd" in table.select):
+        factors.setdefault("sd", abs(factors["value"]))
+    changed = {
+        name: cells.parse_measurements(frame[name]) * factors.get(name, 1) + offsets.get(name, 0)
+        for name in factors | offsets
+    }
+    return sheet.with_frame(frame.assign(**changed))

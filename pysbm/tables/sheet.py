@@ -22,6 +22,8 @@ class Sheet:
         How messages name it.
     unreadable
         Columns that hold no numbers, with what to say if a model asks for one.
+    averaged
+        Drivers of which several rows were made into a day's mean.
     """
 
     frame: pd.DataFrame
@@ -29,6 +31,7 @@ class Sheet:
     units: Mapping[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     unreadable: Mapping[str, str] = field(default_factory=dict)
+    averaged: tuple[str, ...] = ()
 
     def with_frame(self, frame: pd.DataFrame, *notes: str) -> Self:
         return replace(

@@ -279,3 +279,16 @@ def test_daily_means_keep_layers_apart(read):
     data = read("\n".join(["time,layer,u", *rows]), role="drivers", daily="mean")
     (forcing,) = data.forcings([("", "")], {"u": Need(layers=3)}, {}, data.clock("day"), [0])
     assert forcing.drivers["u"].tolist() == [[21, 31, 41]]
+
+
+@pytest.mark.parametrize(("scale", "sd"), [({"value": -10}, 5), ({"value": -10, "sd": 2}, 1)])
+def test_an_sd_is_scaled_with_its_value(read, scale, sd):
+    rows = read("time,variable,value,sd\n1,co2,3,0.5\n", scale=scale).observations
+    assert rows[["value", "sd"]].to_numpy().tolist() == [[-30, sd]]
+
+
+def test_a_daily_mean_of_totals_does_not_pass_as_the_days_total():
+    hours = Table(rows=[{"time": f"2021-03-04 {h}:00", "rain": 2} for h in (0, 12)], daily="mean")
+    assert driver(Data(drivers=hours, units={"rain": "mm/day"}), "rain")[0] == 2
+    with pytest.raises(DataError, match='rain = "sum"'):
+        Data(drivers=hours, units={"rain": "mm"})
