@@ -13,7 +13,7 @@ from pysbm.tables.forcing import Floats
 # Enough for a probability to a few percent. More model runs are made only to get there.
 WANTED_ERROR, ERROR_OF_OUTSIDE = 0.03, 0.1
 FEWEST_EFFECTIVE = 50
-_FIRST_RUNS, _MOST_RUNS = 1000, 8000
+_FIRST_RUNS, _MOST_RUNS, _RUNS_PER_DRAW = 1000, 8000, 4
 _SHRINKAGES = (1e-9, 1e-4, 1e-3, 0.01, 0.03, 0.1, 0.2, 0.4, 0.7, 1.0)
 
 type LogDensity = Callable[[Floats], Floats]
@@ -151,12 +151,14 @@ def log_constant(
         return log_density(at) - normal.log_density(at)
 
     below, above, runs = np.empty(0), np.empty(0), _FIRST_RUNS
+    # With few draws, most of the error is theirs, and further runs would not lessen it.
+    most = min(_MOST_RUNS, _RUNS_PER_DRAW * points[..., 0].size) if exact else _MOST_RUNS
     while True:
         below = np.append(below, ratios(normal.draw(rng, runs - below.size)))
         if exact:
             own = thinned(points[:, half:], runs)
             above = above if above.shape == own.shape[:2] else ratios(own)
         estimate = bridge(below, above) if exact else log_mean(below)
-        if estimate.se <= wanted or runs >= _MOST_RUNS:
+        if estimate.se <= wanted or runs >= most:
             return estimate
         runs *= 2

@@ -128,7 +128,11 @@ def identifiability(fit: xr.DataTree, model: "pm.Model | None" = None) -> Identi
         rows.append((name, "log" if on_logs else "linear", shrinkage, reduction, place))
     columns = ["parameter", "scale", "shrinkage", "variance_reduction", "prior_quantile"]
     table = pd.DataFrame(rows, columns=columns).assign(**sensitivities(fit, model, draws))
-    table["set_by"] = [_set_by(row, scaled[row["parameter"]][1]) for _, row in table.iterrows()]
+    wary = _wary_priors(fit)
+    table["set_by"] = [
+        _set_by(row, prior, row["parameter"] in wary)
+        for (_, row), (_, prior) in zip(table.iterrows(), scaled.values(), strict=True)
+    ]
     return Identifiability(
         table, trade_offs(table, scaled), _modes(fit, draws, scaled), diagnose(fit).converged
     )
@@ -143,6 +147,15 @@ def _own(fit: xr.DataTree, draws: dict[str, Floats]) -> dict[str, Floats]:
     return {n: x for n, x in draws.items() if not sampled or n.partition("[")[0] in sampled}
 
 
+def _wary_priors(fit: xr.DataTree) -> set[str]:
+    """Return the autocorrelations whose default prior is meant to lean against the data."""
+    if (recipe := calibration.recipe_of(fit)) is None:
+        return set()
+    streams = [errors for errors in recipe.plan.errors.values() if errors.correlated]
+    stated = {*recipe.priors, *(name for errors in streams for name in errors.stated)}
+    return {errors.name_of("rho") for errors in streams} - stated
+
+
 def _width(values: Floats) -> float:
     return np.ptp(np.quantile(values, [0.1, 0.9]))
 
@@ -155,14 +168,15 @@ def _suits_logs(values: Floats, prior: Floats) -> bool:
     return bool(np.diff(quantiles, 2).item() > 0.15 * np.ptp(quantiles))
 
 
-def _set_by(row: pd.Series, prior: Floats) -> str:
+def _set_by(row: pd.Series, prior: Floats, wary: bool) -> str:
     if np.isnan(row["shrinkage"]):
         return ""
     # A prior that peaks at zero, as those of errors do, finds no small value surprising.
     peaks_at_zero = (
         row["scale"] == "log" and np.diff(np.quantile(prior, [0.02, 0.5, 0.98]), 2) < -0.8
     )
-    if not _FAR_TAIL * (not peaks_at_zero) <= row["prior_quantile"] <= 1 - _FAR_TAIL:
+    lowest = 0 if peaks_at_zero else _FAR_TAIL
+    if not (wary or lowest <= row["prior_quantile"] <= 1 - _FAR_TAIL):
         return IN_CONFLICT
     if row["shrinkage"] < _LITTLE and abs(row["prior_quantile"] - 0.5) < 0.2:
         return BY_PRIOR

@@ -7,6 +7,7 @@ import pytest
 
 from pysbm.comparison import identifiability
 from tests.comparison import three_sites
+from tests.comparison.unsampled import drawn, two_layers
 
 RNG = np.random.default_rng(0)
 SHAPE = (4, 1000)
@@ -81,6 +82,16 @@ def test_a_sum_of_four_is_found_though_no_pair_correlates_much():
 def test_a_tiny_error_surprises_only_a_prior_that_vanishes_at_zero(prior, reading):
     groups = {"posterior": {"sigma": normal(1e-3, 1e-4)}, "prior": {"sigma": prior}}
     assert identifiability(az.from_dict(groups)).parameters["set_by"].item() == reading
+
+
+@pytest.mark.parametrize("stated", [False, True])
+def test_persistent_errors_contradict_only_a_prior_that_the_user_gave(stated):
+    priors = {"rho": pm.Beta.dist(1, 3)} if stated else {}
+    recipe = two_layers({"autocorrelation": True}).replace(priors=priors)
+    fit = drawn(recipe, 50)
+    fit["posterior"]["rho"][:] = np.linspace(0.88, 0.9, 50)
+    found = identifiability(fit).parameters.set_index("parameter")["set_by"]["rho"]
+    assert (found == "data, against the prior") == stated
 
 
 def test_parameters_that_the_prior_ties_together_are_no_finding():

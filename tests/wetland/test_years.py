@@ -10,6 +10,7 @@ from pysbm.calibration.recipe import recipe_of
 from pysbm.comparison import annual_budgets, by_scheme, leave_one_year_out
 from pysbm.comparison.years import Rules, pooled
 from pysbm.errors import FitError, ModelError, UnitError
+from tests.comparison.unsampled import drawn
 from tests.wetland.emitter import DAYS, GRAMS, RATE, STRENGTH, WARMTH, emitter, simulated_tables
 
 pytestmark = pytest.mark.filterwarnings("ignore::pysbm.diagnostics.FitWarning")
@@ -51,6 +52,17 @@ def test_a_flux_defined_as_a_sum_is_split_into_its_terms(fit):
     table = annual_budgets(fit).set_index("part")
     assert_allclose(table.loc["stems", ["share", "share_lower", "share_upper"]], 0.75)
     assert_allclose(table.loc["bubbles", "mean"], 0.25 * table.loc["", "mean"])
+
+
+def test_a_flux_scored_by_its_summaries_has_the_misfit_of_its_monthly_means():
+    drivers = simulated_tables()[1]
+    rows = drivers[["time"]].assign(variable="emission", value=2.0)
+    streams = {"emission": {"summaries": ["annual_q50", "monthly_mean"]}}
+    data = pysbm.Data(rows, drivers, streams=streams, units={"emission": RATE})
+    fit = drawn(recipe_of(emitter(data, errors={"autocorrelation": False})))
+    whole = annual_budgets(fit).query("part == ''")
+    assert whole["observations"].tolist() == [9, 12, 12, 12, 12]
+    assert_allclose(whole["misfit"], fit["posterior"]["strength"].mean().item() / 2 - 1)
 
 
 def test_an_unobserved_flux_with_no_unit_has_a_budget_too(fit):
