@@ -61,11 +61,15 @@ def _advance(
     position: int,
     capacity: int,
 ) -> int:
-    """Solve one block of runs. Returns where its tape ends, unless that did not fit."""
+    """Solve one block of runs. Returns where its tape ends, unless that did not fit.
+
+    ``results`` is null where only the tape is wanted.
+    """
     points = schedule.points
     lanes, work_size = program.lanes, program.work_size * program.lanes
     first, end = first_instruction(schedule, block), first_instruction(schedule, block + 1)
     status = after(work, program.status_place * lanes)
+    outputs, output_count = after(work, program.output_place * lanes), program.output_count
     spare_frame = after(work, program.memory_size * lanes)
     limit = capacity - work_size - (program.largest_frame + 2) * lanes
     for i in range(work_size):
@@ -89,13 +93,15 @@ def _advance(
             position += (program.frame_sizes[kind] * count + 1) * lanes
             tape[position - lanes] = current
             taping = position <= limit
-        if kind == OBSERVE:
-            for lane in range(lanes):
-                for k in range(program.output_count if lookup[lane] >= 0 else 0):
-                    output = work[(program.output_place + k) * lanes + lane]
-                    results[k * points + lookup[lane]] = output
-                    if not np.isfinite(output) and not program.keeps_going:
-                        flags, status[lane] = FAILED, NOT_FINITE
+        if kind == OBSERVE and address_of(results):
+            for k in range(output_count):
+                found, own = after(outputs, k * lanes), after(results, k * points)
+                for lane in range(lanes):
+                    point, output = lookup[lane], found[lane]
+                    if point >= 0:
+                        own[point] = output
+                        if output - output != 0.0 and not program.keeps_going:
+                            flags, status[lane] = FAILED, NOT_FINITE
         if flags & AGAIN:
             repeats += 1
             if repeats > program.max_steps + 100 * (current - first):
@@ -133,6 +139,7 @@ def _retreat(
     points = schedule.points
     lanes, work_size = program.lanes, program.work_size * program.lanes
     shadow = after(work, work_size)
+    outputs, output_count = after(shadow, program.output_place * lanes), program.output_count
     position -= work_size
     for i in range(work_size):
         work[i], shadow[i] = tape[position + i], 0.0
@@ -143,10 +150,11 @@ def _retreat(
         kind, row, lookup, count = instruction(schedule, current)
         position -= (program.frame_sizes[kind] * count + 1) * lanes
         if kind == OBSERVE:
-            for lane in range(lanes):
-                for k in range(program.output_count if lookup[lane] >= 0 else 0):
-                    place = (program.output_place + k) * lanes + lane
-                    shadow[place] = cotangent[k * points + lookup[lane]]
+            for k in range(output_count):
+                seeds, own = after(outputs, k * lanes), after(cotangent, k * points)
+                for lane in range(lanes):
+                    if lookup[lane] >= 0:
+                        seeds[lane] = own[lookup[lane]]
         _look_up(program, kind, values, lookup, work)
         flags = call(
             program.reverse_kernels[kind], work, after(tape, position), row, program, count
@@ -204,23 +212,20 @@ def backward(
         return 1
     memory, failed = _memory(program), 0
     work = aligned(pointer(memory, DOUBLES))
-    results, own_tape = memory, memory
+    own_tape, nowhere = memory, pointer(0, DOUBLES)
     for block in range(first, end):
         source, reached = tape, int(tape[1 + block])
         while reached == _NOT_TAPED:
             if own_tape is memory:
-                results, own_tape = (
-                    np.empty(schedule.result_size),
-                    np.empty(tape_sizes(program, schedule)[1]),
-                )
-            source, scrap = aligned(pointer(own_tape, DOUBLES)), pointer(results, DOUBLES)
+                own_tape = np.empty(tape_sizes(program, schedule)[1])
+            source = aligned(pointer(own_tape, DOUBLES))
             capacity = own_tape.size - 8
-            reached = _advance(program, schedule, block, values, scrap, work, source, 0, capacity)
+            reached = _advance(program, schedule, block, values, nowhere, work, source, 0, capacity)
             if reached == _NOT_TAPED:
                 own_tape = np.empty(4 * own_tape.size)
         if not _retreat(program, schedule, values, cotangent, gradient, work, source, reached):
             log_failed_run(program, schedule, LIBRARY_GAVE_UP, block * program.lanes, values)
             gradient[0], failed = np.nan, 1
             break
-    keep_until_here(memory, results, own_tape)
+    keep_until_here(memory, own_tape)
     return failed

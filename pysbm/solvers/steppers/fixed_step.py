@@ -32,8 +32,9 @@ def stepper(equations: Equations) -> Stepper:
 def looking_ahead(equations: Equations, step: Kernel) -> dict[int, Kernel]:
     """Work out a step early the costly terms of drivers that other such terms would wait for."""
     costly = [n for n in walk(step.values) if n.op in _COSTLY and n.pace == Pace.DRIVERS]
-    awaited = set(walk(argument for node in costly for argument in node.args))
-    places = {n: equations.memory.place(n.layers, active=n.active) for n in costly if n in awaited}
+    awaited = walk(argument for node in costly for argument in node.args)
+    early = [n for n in awaited if n.op in (*_COSTLY, "reciprocal") and n.pace == Pace.DRIVERS]
+    places = {n: equations.memory.place(n.layers, active=n.active) for n in early}
     next_row = {
         n: load("row", offset(n) + equations.request.row_size, n.layers, n.pace, False)
         for n in walk(places)
