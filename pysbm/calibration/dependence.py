@@ -1,7 +1,7 @@
 """How errors depend on one another in time: AR(1) at any times, or ARMA on a grid with gaps."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,13 +11,17 @@ import sympy
 from numpy.typing import NDArray
 
 from pysbm.calibration.arma_filter import Filter, run_filter
-from pysbm.calibration.noise import POSITIVE, Values
+from pysbm.calibration.depths import DEPTH
+from pysbm.calibration.measurements import REPLICATE
+from pysbm.calibration.noise import POSITIVE, Normal, Sivia, Values
 from pysbm.errors import ModelError
 from pysbm.system.quantities import Parameter, Prior
 from pysbm.tables.forcing import Floats
 
 type Mask = NDArray[np.bool_]
 
+# A stream with this many distinct times has autocorrelated errors unless told otherwise.
+LONG_SERIES = 50
 MAX_ORDER = 12
 MAX_STEPS = 20_000_000
 # The gap to a neighbour that does not exist. Infinity would make the gradient NaN.
@@ -185,6 +189,31 @@ class Arma(Chains):
         _, gaps = self.neighbours(np.ones(len(self.times), dtype=bool))
         steps = np.where(gaps < _UNLINKED, gaps.round().clip(1), 0).astype(np.int64)
         return np.lexsort((self.times, self.labels)), steps
+
+
+def chains_of(rows: pd.DataFrame, settings: Values, family: Normal) -> Chains | None:
+    """Return the dependence that a stream's settings ask for, or that its length implies."""
+    chains = Chains(*sequences(rows, REPLICATE))
+    gaps, is_long = chains.gaps(), len(np.unique(chains.times)) >= LONG_SERIES
+    # Sivia's errors have no variance, and so no correlation.
+    usual = is_long and len(gaps) > 0 and not isinstance(family, Sivia)
+    if not (settings.get("arma") or settings.get("autocorrelation", usual)):
+        return None
+    if not len(gaps):
+        raise ModelError("Autocorrelation needs a replicate with more than one time.")
+    if settings.get("arma"):
+        return Arma.on_grid(chains, settings["arma"])
+    return replace(chains, spacing=float(np.median(gaps)))
+
+
+def sequences(rows: pd.DataFrame, by: list[str]) -> tuple[NDArray[np.int64], Floats]:
+    """Return the sequence to which each row belongs, and its time. Each depth has its own."""
+    by = [*by, *(column for column in DEPTH if column in rows)]
+    return rows.groupby(by, sort=False, dropna=False).ngroup().to_numpy(), midpoints(rows)
+
+
+def midpoints(rows: pd.DataFrame) -> Floats:
+    return (rows["begin"].to_numpy(float) + rows["at"].to_numpy(float)) / 2
 
 
 def _durbin_levinson(partials: Sequence[Any]) -> list[Any]:

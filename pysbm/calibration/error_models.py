@@ -12,11 +12,10 @@ import pandas as pd
 import pytensor.tensor as pt
 from numpy.typing import NDArray
 
-from pysbm.calibration.dependence import Arma, Chains, Mask
-from pysbm.calibration.depths import DEPTH
+from pysbm.calibration.dependence import Arma, Mask, chains_of, midpoints, sequences
 from pysbm.calibration.error_settings import Settings, checked, merged
 from pysbm.calibration.measurements import REPLICATE, RUN
-from pysbm.calibration.noise import FAMILIES, POSITIVE, Laplace, RoundedLaplace, Sivia, Values
+from pysbm.calibration.noise import FAMILIES, POSITIVE, Laplace, RoundedLaplace, Values
 from pysbm.calibration.priors import to_prior
 from pysbm.errors import DataError, ModelError, Problems, check_keys
 from pysbm.system.quantities import Parameter, Prior
@@ -25,8 +24,6 @@ from pysbm.tables.clock import YEAR, to_dates
 from pysbm.tables.forcing import Floats
 from pysbm.tables.problems import listed
 
-# A stream with this many distinct times has autocorrelated errors unless told otherwise.
-LONG_SERIES = 50
 SYSTEMATIC = "systematic"
 _SIZES = ("sigma", "sigma_relative", "sigma_seasonal", "sigma_replicate")
 _PARTIAL = r"partial_(ar|ma)_\d+"
@@ -92,7 +89,9 @@ class ErrorModel:
         if self.replicate_effects and len(self.replicates) < 2:
             raise ModelError("Replicate effects need more than one replicate.")
         self.in_stages = bool(settings.get("arma")) and settings.get("arma_fit") != "joint"
-        self.chains = self._dependence(settings, fixed)
+        self.chains = chains_of(rows, settings, self.family)
+        if self.in_stages and isinstance(arma := self.chains, Arma):
+            self.chains = replace(arma, given=any(name_of(name) in fixed for name in arma.names))
 
         self.size = _size(self._values)
         self.usual_effect = self.size if self.replicate_effects == "offset" else 0.5
@@ -152,21 +151,6 @@ class ErrorModel:
 
     def _relative_variance(self, expected: Any, xp: Any) -> Any:
         return self._variance_of(self._relative_sd(expected, xp), expected, xp)
-
-    def _dependence(self, settings: Settings, fixed: Collection[str]) -> Chains | None:
-        chains = Chains(*_sequences(self._rows, REPLICATE))
-        gaps, is_long = chains.gaps(), len(np.unique(chains.times)) >= LONG_SERIES
-        # Sivia's errors have no variance, and so no correlation.
-        usual = is_long and len(gaps) > 0 and not isinstance(self.family, Sivia)
-        if not (settings.get("arma") or settings.get("autocorrelation", usual)):
-            return None
-        if not len(gaps):
-            raise ModelError("Autocorrelation needs a replicate with more than one time.")
-        if settings.get("arma"):
-            arma = Arma.on_grid(chains, settings["arma"])
-            is_given = any(self.name_of(name) in fixed for name in arma.names)
-            return replace(arma, given=is_given and self.in_stages)
-        return replace(chains, spacing=float(np.median(gaps)))
 
     def _default_parameters(self) -> dict[str, Parameter]:
         def scale(size: float) -> Parameter:
@@ -249,7 +233,7 @@ class ErrorModel:
         return usual
 
     def _dates(self, rows: pd.DataFrame) -> NDArray[np.datetime64]:
-        axis = self._clock.model_to_axis(_midpoints(rows))
+        axis = self._clock.model_to_axis(midpoints(rows))
         if self._clock.dated:
             return to_dates(axis)
         return to_dates(self._clock.axis_to_months(axis) / 12 % 1 * YEAR)
@@ -263,7 +247,7 @@ class ErrorModel:
         new.known, new._units = np.array(0.0 if partly or self.relative else known.mean()), 1.0
         new.unknown, new._wanted = np.array(self.unknown.any()), rows
         if self.chains:
-            labels, times = _sequences(rows, RUN)
+            labels, times = sequences(rows, RUN)
             new.chains = replace(self.chains, labels=labels, times=times)
         return new
 
@@ -352,13 +336,3 @@ class ErrorModel:
 
 def _size(values: Floats) -> float:
     return max(float(values.std()), 0.1 * (float(np.abs(values).mean()) or 1.0))
-
-
-def _midpoints(rows: pd.DataFrame) -> Floats:
-    return (rows["begin"].to_numpy(float) + rows["at"].to_numpy(float)) / 2
-
-
-def _sequences(rows: pd.DataFrame, by: list[str]) -> tuple[NDArray[np.int64], Floats]:
-    """Return the sequence to which each row belongs, and its time. Each depth has its own."""
-    by = [*by, *(column for column in DEPTH if column in rows)]
-    return rows.groupby(by, sort=False, dropna=False).ngroup().to_numpy(), _midpoints(rows)

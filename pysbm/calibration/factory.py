@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from pysbm.calibration.centring import NormalEffects
 from pysbm.calibration.error_models import ErrorModel
 from pysbm.calibration.hierarchy import groups_of
+from pysbm.calibration.measurements import REPLICATE, RUN
 from pysbm.calibration.noise import Values
 from pysbm.calibration.plan import Plan
 from pysbm.calibration.random_variables import random_vector
@@ -86,7 +87,7 @@ def assemble(plan: Plan, kept: NDArray[np.bool_]) -> tuple[pm.Model, dict[str, A
                 pt.specify_shape(pt.as_tensor(mean), len(errors.observed)), own
             )
             if errors.replicate_effects:
-                mean = errors.with_effects(mean, _replicate_effects(errors, own), pt)
+                mean = errors.with_effects(mean, _replicate_effects(plan, variable, own), pt)
             for name, array in errors.arrays(kept[plan.slices[variable]]).items():
                 own[name] = pm.Data(_unused(f"{name} of {variable}"), array)
             expected.append(mean)
@@ -160,12 +161,21 @@ def _report(name: str, value: Any, columns: set[str], plan: Plan) -> None:
     pm.Deterministic(_unused(name), value.reshape(shape), dims=dims)
 
 
-def _replicate_effects(errors: ErrorModel, own: Values) -> Any:
+def _replicate_effects(plan: Plan, variable: str, own: Values) -> Any:
+    errors = plan.errors[variable]
     name, count = errors.name_of("replicate_effect"), len(errors.replicates)
     sd, each = own["sigma_replicate"], len(errors.observed) / count
     # Ten correlated errors tell about as much of a lasting effect as one.
     blur = min(each, 10) ** 0.5 if errors.correlated else 1.0
     effects = NormalEffects.add(name, sd, count, errors.usual_effect, each, blur=blur).values
+    for rows in plan.used.values():
+        setters = rows.loc[rows["variable"] == plan.measurements[variable].source, REPLICATE]
+        if (has_set := errors.replicates.isin(pd.MultiIndex.from_frame(setters))).any():
+            # A start that is the mean of these replicates holds the mean of their effects.
+            by = ["site"] if plan.start.shared else RUN
+            start, _ = groups_of(errors.replicates.to_frame(index=False), by)
+            shares = has_set / np.bincount(start, has_set).clip(1)[start]
+            effects -= pt.zeros(start.max() + 1)[start].inc(shares * effects)[start]
     labels = pd.Index([":".join(filter(None, replicate)) for replicate in errors.replicates])
     dim = _dim(errors.name_of("replicate"), labels)
     return pm.Deterministic(_unused(name), effects, dims=dim)[errors.replicate]

@@ -86,7 +86,8 @@ def changed(recipe: Recipe, errors: Any, priors: Mapping | None, fixed: Mapping 
             **given.get(recipe.plan.measurements[name].source, {}),
             **given.get(name, {}),
         }
-        if asked.keys() & {"arma", "arma_fit", "autocorrelation"}:
+        is_given = model.name_of("ar_1") in new.fixed or model.name_of("ma_1") in new.fixed
+        if is_given or asked.keys() & {"arma", "arma_fit", "autocorrelation"}:
             reordered |= set(model.coefficients)
     stale = {*new.priors, *new.fixed, *reordered}
     result = recipe.replace(

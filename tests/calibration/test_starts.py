@@ -187,3 +187,13 @@ def test_a_state_that_is_not_mass_may_start_negative_and_shares_no_total(deficit
 def test_a_stock_without_inputs_asks_where_carbon_enters():
     with pytest.raises(PysbmError, match="spin-up drivers.*depends on 'u'"):
         series()(pysbm.Data(table([5.0], variable="soc")), initial={"stock": {"soc": 36}})
+
+
+def test_replicates_whose_mean_is_the_start_cannot_share_an_offset():
+    rows = [table([0.0, 5.0], 9.0 + n, site=s, replicate=n) for s in "ab" for n in range(3)]
+    errors = {"replicate_effects": "offset"}
+    model = decay()(pysbm.Data(pd.concat(rows)), initial={"C": "observed"}, errors=errors)
+    prior = pysbm.prior_predictive(model, 5, random_seed=1)["prior"]
+    by_site = prior["expected"].values.reshape(5, 2, 3)
+    np.testing.assert_allclose(by_site.mean(axis=2), 10 * np.exp(-0.5))
+    assert by_site.std(axis=2).min() > 0

@@ -169,6 +169,10 @@ def test_arma_coefficients_are_fitted_to_a_first_stage_and_then_fixed():
     assert f"held fixed: ar_1 = {found:.3g}" in str(pysbm.diagnose(fit))
     assert fit["posterior"]["a"].std() == pytest.approx(0.2 / (1 - found) / 600**0.5, rel=0.15)
     assert recipe_of(fit).in_stages == ["partial_ar_1"]
+    given = recipe_of(pysbm.resample(fit, fixed={"ar_1": 0.69}, **QUIET))
+    assert (given.fixed, given.in_stages) == ({"ar_1": 0.69}, [])
+    again = recipe_of(pysbm.resample(fit, errors={"arma": [2, 0]}, **QUIET))
+    assert again.fixed == pytest.approx({"partial_ar_1": found, "partial_ar_2": 0}, abs=0.06)
 
 
 def test_a_study_file_resamples_and_reports_a_refusal(tmp_path):
