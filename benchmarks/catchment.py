@@ -2,7 +2,7 @@
 
 Each repeat simulates 41 ha of new ground and a new survey of 80 cores. It takes about 2 s.
 
-    python benchmarks/catchment.py [--repeats 100] [--only default] [--workers N]
+    python benchmarks/catchment.py [--repeats 100] [--first-seed 0] [--only default] [--workers N]
 """
 
 import argparse
@@ -20,11 +20,14 @@ from pysbm.parallel import run_all
 
 DEPTHS = [0, 30, 100]
 LAPLACE = {"method": "laplace", "chains": 1, "draws": 50, "starts": 1}
+BAYESIAN = {"workflow": "bayesian", "sampling": LAPLACE}
 #: The method, and the number of clusters that the cores lie in.
 CASES = {
     "default": ({}, None),
     "clustered": ({}, 16),
-    "bayesian": ({"workflow": "bayesian", "sampling": LAPLACE}, None),
+    "few-clusters": ({}, 6),
+    "bayesian": (BAYESIAN, None),
+    "bayesian-clustered": (BAYESIAN, 16),
 }
 
 
@@ -53,10 +56,12 @@ def trial(cases: list[str], seed: int) -> dict[str, list[float]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=100)
+    parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--only", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--workers", type=int)
     options = parser.parse_args()
-    trials = list(run_all(partial(trial, options.only), range(options.repeats), options.workers))
+    seeds = range(options.first_seed, options.first_seed + options.repeats)
+    trials = list(run_all(partial(trial, options.only), seeds, options.workers))
     rows = []
     for case in options.only:
         inside, error, width, cores = np.transpose([each[case] for each in trials])

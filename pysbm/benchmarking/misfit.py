@@ -115,5 +115,6 @@ def _joined(pools: dict[str, Any], xp: Any) -> Any:
 
 def _interpreted(inputs: list[Any], outputs: list[Any]) -> Any:
     """The time goes into the solver, which is compiled already."""
-    mode = get_mode("FAST_COMPILE").including("_share_the_taped_solve")
+    # Without the second rewrite, arrays of zeros are filled one element at a time.
+    mode = get_mode("FAST_COMPILE").including("_share_the_taped_solve", "local_second_to_alloc")
     return pytensor.function(inputs, outputs, mode=mode, trust_input=True, on_unused_input="ignore")

@@ -1,7 +1,7 @@
 """A posterior in which a polynomial, fitted to the runs so far, stands in for the simulator."""
 
 from collections.abc import Callable
-from itertools import combinations_with_replacement
+from itertools import combinations_with_replacement, pairwise
 from math import comb, prod
 from typing import Any
 
@@ -15,6 +15,8 @@ from pysbm.calibration.density import Density
 from pysbm.calibration.draws import compile_draws
 from pysbm.calibration.error_models import SYSTEMATIC
 from pysbm.calibration.factory import EXPECTED, OBSERVED
+from pysbm.calibration.hierarchy import groups_of
+from pysbm.calibration.plan import Plan
 from pysbm.calibration.points import flattened, split
 from pysbm.calibration.random_variables import law_of
 from pysbm.calibration.recipe import required_recipe
@@ -43,23 +45,34 @@ class Emulator:
     """The exact prior and error model, around polynomials for the expected values.
 
     The polynomials are in the logarithms of the parameters, where the products that data fix are
-    straight lines. Each gives an expected value, or its logarithm if that fits better.
+    straight lines. Each gives an expected value, or its logarithm if that fits better. Where the
+    parameters vary by groups of sites, it reads only its own group's, and so affords more terms.
     """
 
     def __init__(self, density: Density) -> None:
         model, self._shapes = density.model, density.shapes
-        inputs, size = _inputs(density)
-        self._inputs = compile_draws([inputs], model.value_vars)
+        inputs, self._rows = _inputs(density)
+        self._inputs, size = compile_draws([inputs], model.value_vars), inputs.type.shape[1]
         degree = max(n for n, most in _MOST_TERMS.items() if comb(size + n, n) <= most)
         # Each term is a product of inputs, of which the first is 1. Lower degrees come first.
         self._factors = np.array([*combinations_with_replacement(range(size + 1), degree)])
         self._sizes = [comb(size + n, n) for n in range(1, degree + 1)]
         outputs = len(required_recipe(model).kept)
-        shapes = [(size,), (size,), (outputs, len(self._factors)), (outputs,), ()]
+        shapes = [
+            inputs.type.shape,
+            inputs.type.shape,
+            (outputs, len(self._factors)),
+            (outputs,),
+            (),
+        ]
         self._fitted = [pytensor.shared(np.ones(shape), shape=shape) for shape in shapes]
         centre, spread, weights, on_logs, power = self._fitted
-        scaled = pt.concatenate([[1.0], (inputs - centre) / spread])
-        values = weights @ prod(scaled[column] for column in self._factors.T)
+        scaled = pt.concatenate([np.ones((len(self._rows), 1)), (inputs - centre) / spread], axis=1)
+        terms: Any = prod(scaled[:, column] for column in self._factors.T)
+        # The weights are stored group after group.
+        ends = pairwise(np.cumsum([0, *map(len, self._rows)]).tolist())
+        values = pt.concatenate([weights[a:b] @ terms[n] for n, (a, b) in enumerate(ends)])
+        values = values[np.argsort(np.concatenate(self._rows))]
         expected = on_logs * pt.exp(on_logs * values) + (1 - on_logs) * values
         logp = model.varlogp + power * likelihood_given(model, expected)
         # Compiling pays where the simulator is fast enough for the emulator's time to matter.
@@ -79,13 +92,28 @@ class Emulator:
         [inputs] = self._inputs(*split(points, self._shapes))
         centre = np.average(inputs, axis=0, weights=weights)
         spread = np.sqrt(np.average((inputs - centre) ** 2, axis=0, weights=weights)) + 1e-12
+        fits = [
+            self._polynomials(own, expected[:, rows], weights)
+            for own, rows in zip(
+                ((inputs - centre) / spread).swapaxes(0, 1), self._rows, strict=True
+            )
+        ]
+        coefficients, on_logs = map(np.concatenate, zip(*fits, strict=True))
+        on_logs = on_logs[np.argsort(np.concatenate(self._rows))]
+        for shared, value in zip(
+            self._fitted, (centre, spread, coefficients, on_logs, power), strict=True
+        ):
+            shared.set_value(np.asarray(value, float))
+
+    def _polynomials(self, scaled: Floats, expected: Floats, weights: Floats) -> tuple[Floats, Any]:
+        """Return the coefficients for each expected value, and whether they give its logarithm."""
         used = max(
             n for n in self._sizes if n == self._sizes[0] or n * _RUNS_PER_TERM <= weights.sum()
         )
-        scaled = np.column_stack([np.ones(len(points)), (inputs - centre) / spread])
+        scaled = np.column_stack([np.ones(len(scaled)), scaled])
         terms = scaled[:, self._factors[:used]].prod(axis=2)
         weighted = terms.T * weights
-        solver = np.linalg.solve(weighted @ terms + _RIDGE * len(points) * np.eye(used), weighted)
+        solver = np.linalg.solve(weighted @ terms + _RIDGE * len(scaled) * np.eye(used), weighted)
         positive = (expected > 0).all(axis=0)
         plain, logged = solver @ expected, solver @ np.log(np.where(positive, expected, 1.0))
         with np.errstate(over="ignore"):
@@ -94,10 +122,7 @@ class Emulator:
         on_logs = positive & (misfits[1] < misfits[0])
         coefficients = np.zeros((expected.shape[1], len(self._factors)))
         coefficients[:, :used] = np.where(on_logs, logged, plain).T
-        for shared, value in zip(
-            self._fitted, (centre, spread, coefficients, on_logs, power), strict=True
-        ):
-            shared.set_value(np.asarray(value, float))
+        return coefficients, on_logs
 
     def _uncompiled(self, logp: Any, model: pm.Model) -> Callable[[Floats], tuple[Floats, Floats]]:
         gradients = pytensor.grad(logp, model.value_vars, disconnected_inputs="ignore")
@@ -112,8 +137,8 @@ class Emulator:
         return with_gradients
 
 
-def _inputs(density: Density) -> tuple[Any, int]:
-    """Return the vector of all that the expected values depend on, and its length."""
+def _inputs(density: Density) -> tuple[Any, list[np.ndarray]]:
+    """Return a row of inputs for each group of observations, and the observations of each."""
     model = density.model
     plan = required_recipe(model).plan
     parts = [
@@ -126,11 +151,30 @@ def _inputs(density: Density) -> tuple[Any, int]:
         for errors in plan.errors.values()
         if errors.replicate_effects
     ]
+    rows = _groups(plan)
+    if parts and 1 < len(rows) <= density.size:
+        columns = [pt.broadcast_to(x, (len(rows),)) for x in parts]
+        [matrix] = model.replace_rvs_by_values([pt.stack(columns, axis=1)])
+        return pt.specify_shape(matrix, (len(rows), len(parts))), rows
+    rows = [np.arange(len(plan.rows))]
     if parts:
         [vector] = model.replace_rvs_by_values([pt.concatenate([x.ravel() for x in parts])])
         middle = split(density.frame.centre[None], density.shapes)
         size = compile_draws([vector], model.value_vars)(*middle)[0].size
         if size <= density.size:
-            return pt.specify_shape(vector, size), size
+            return pt.specify_shape(vector, size)[None], rows
     # Crossed effects and slopes give more values than there are unknowns.
-    return pt.concatenate([value.ravel() for value in model.value_vars]), density.size
+    vector = pt.concatenate([value.ravel() for value in model.value_vars])
+    return pt.specify_shape(vector, density.size)[None], rows
+
+
+def _groups(plan: Plan) -> list[np.ndarray]:
+    """Divide the observations by the one grouping of sites that parameters vary by, if any."""
+    parameters, periods = plan.parameters, plan.simulation.periods
+    columns = [*parameters.columns_of(parameters.effects)]
+    has_replicates = any(errors.replicate_effects for errors in plan.errors.values())
+    if len(columns) != 1 or columns[0] in ("year", "series") or has_replicates:
+        return []
+    index, labels = groups_of(periods, columns)
+    group = plan.rows["site"].map(dict(zip(periods["site"], index, strict=True))).to_numpy()
+    return [np.flatnonzero(group == number) for number in range(len(labels))]

@@ -79,7 +79,7 @@ class Survey:
         self.names = pd.Index(sites["profile"])
         self.x, self.y = sites["x"].to_numpy(), sites["y"].to_numpy()
         self.location = _locations(table, sites)
-        self.layers, self.stony = self._layers(table), "stones" in table
+        self.layers = self._layers(table)
         self.sites = self.sites.drop(columns=["row", "column"])
         self._measured: dict[tuple[float, ...], dict[str, Floats]] = {}
         self._designs: dict[bytes, Design] = {}

@@ -40,7 +40,7 @@ def geotiff(
     packing = {"compress": "deflate", "zlevel": 1, "predictor": 3, "bigtiff": "if_safer"}
     size = {"height": grid.shape[0], "width": grid.shape[1], "count": len(tags), "dtype": "float32"}
     place = {"crs": grid.crs, "transform": grid.transform, "nodata": np.nan}
-    written = []
+    written: list[int] = []
 
     def write(window: Window, values: Mapping[str, NDArray]) -> None:
         bands = values[name].reshape(-1, window.height, window.width)
@@ -81,7 +81,7 @@ def netcdf(
     encoding: Any = {name: {"_FillValue": None} for name in axes.variables}
     path.write_bytes(axes.to_netcdf(engine="h5netcdf", encoding=encoding))
     packing = {"compression": "gzip", "compression_opts": 1, "shuffle": True}
-    stored = {}
+    stored: dict[str, Any] = {}
 
     def write(window: Window, values: Mapping[str, NDArray]) -> None:
         with disk.watched():

@@ -4,7 +4,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -48,6 +48,8 @@ class Preparation(Options):
     depths, lam
         The common depths in cm, and the smoothing of the spline that brings carbon to them.
         Other properties, and without ``lam`` carbon too, become means weighted by thickness.
+    negative
+        As for ``spline``. ``"clip"``, the benchmark's choice, adds carbon below a rich topsoil.
     min_covered
         The share of an interval that a profile must reach into to have a value there.
     cell_km
@@ -69,6 +71,7 @@ class Preparation(Options):
     min_layers: _Optional[Annotated[int, Field(ge=1)]] = 2
     depths: list[float] = [0, 30, 60, 90, 120, 150]
     lam: _Optional[Annotated[float, Field(ge=0)]] = 0.1
+    negative: Literal["rescale", "clip"] = "rescale"
     min_covered: Annotated[float, Field(ge=0, le=1)] = 0.0
     cell_km: _Optional[_Positive] = 1.0
     fill_bulk_density: _Optional[Annotated[float, Field(gt=0, le=3)] | str] = None
@@ -80,6 +83,8 @@ class Preparation(Options):
     def model_post_init(self, context: Any) -> None:
         if self.min_temperature != 0 and self.temperature is None:
             raise ValueError("min_temperature has no effect without temperature.")
+        if self.negative != "rescale" and self.lam is None:
+            raise ValueError("negative has no effect without the spline.")
 
 
 @dataclass(frozen=True)
@@ -104,7 +109,7 @@ class Prepared:
 
 
 def prepare(table: Any, steps: Preparation | Mapping[str, Any] | None = None) -> Prepared:
-    """Filter profiles and bring them to common depths, by default as the MES-C benchmark does.
+    """Filter profiles and bring them to common depths, with the steps of the MES-C benchmark.
 
     Parameters
     ----------
@@ -183,7 +188,7 @@ def _at_common_depths(table: pd.DataFrame, steps: Preparation) -> tuple[pd.DataF
     if steps.lam is None:
         common["covered"] = (Layers.of(table, "soc").integrals(depths)[1] / np.diff(depths)).ravel()
     else:
-        smooth = spline(table, depths, steps.lam, column="soc")
+        smooth = spline(table, depths, steps.lam, column="soc", negative=steps.negative)
         common[["soc", "covered"]] = smooth[["soc", "covered"]]
         if clipped := smooth.loc[smooth["clipped"], "profile"].nunique():
             note = f"The spline is cut at zero in {counted(clipped, 'profile')}."

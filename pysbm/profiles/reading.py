@@ -46,14 +46,8 @@ class ProfileSpec(Options):
 
     def load(self, base_dir: str | Path = ".") -> pd.DataFrame:
         """Read the tables, with paths relative to ``base_dir``."""
-        return read(*self._tables(base_dir), units=self.units, invalid=self.invalid)
-
-    def files(self, base_dir: str | Path = ".") -> list[Path]:
-        """Return every file that ``load`` reads."""
-        return [path for table in self._tables(base_dir) for path in table.files()]
-
-    def _tables(self, base_dir: str | Path) -> list[Table]:
-        return [t.relative_to(Path(base_dir)) for t in (self.profiles, self.sites) if t]
+        tables = [t.relative_to(Path(base_dir)) for t in (self.profiles, self.sites) if t]
+        return read(*tables, units=self.units, invalid=self.invalid)
 
 
 def read(

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -125,7 +127,8 @@ def test_a_study_file_gives_tables_and_a_report(study, tmp_path):
     assert_allclose(sorted(pd.read_csv(folder / "parameters.csv")["k"]), [0.02, 0.06], 0.1)
     page = (folder / "report.html").read_text()
     assert "&lt;b&gt;Simulated" in page and "Cooler below." in page
-    assert "best first: column" in page and "the same site are held out together" in page
+    assert re.search(r"best first: [\d.]+ for column", page)
+    assert "the same site are held out together" in page
 
 
 def test_inputs_that_are_flat_rare_or_read_by_one_model_alone_are_drawn(study, tmp_path):

@@ -91,3 +91,11 @@ def test_steps_read_their_columns_in_the_declared_units():
     found = profiles.prepare(table, {"temperature": "mat", "fill_bulk_density": "mapped"})
     assert found.removed["profile"].tolist() == ["frozen"]
     np.testing.assert_allclose(found.table["bulk_density"], 1.25)
+
+
+def test_the_spline_invents_no_carbon_below_a_rich_topsoil():
+    layers = {"top_cm": [0, 10, 30], "bottom_cm": [10, 30, 60], "soc": [80, 3, 2]}
+    table, steps = pd.DataFrame({"profile": "a"} | layers), {"depths": [0, 60], "cell_km": False}
+    smooth = profiles.spline(table, [0, 60], column="soc", negative="keep")["soc"][0]
+    assert profiles.prepare(table, steps).table["soc"][0] == pytest.approx(smooth)
+    assert profiles.prepare(table, steps | {"negative": "clip"}).table["soc"][0] > 1.1 * smooth
