@@ -35,6 +35,8 @@ _TOLERANCE = 1e-9
 _NEGLIGIBLE = 1e-13
 # Damping this small beside the first is dropped, which leaves Newton's method.
 _UNDAMPED = 1e-10
+# A pivot this small beside its pool's own turnover is rounding: all that leaves the pool returns.
+_CANCELLED = 1e-11
 # What is tracked for each run.
 _DAMPING, _FIRST_DAMPING, _SIZE, _PHASE = range(4)
 _SETTLING, _SCALING, _DONE, _REFUSED = range(4)
@@ -161,6 +163,16 @@ def _improve(
 
 
 @numba.njit(**HELPER)
+def _objection(program: Any, jacobian: Any, eliminated: Any) -> int:
+    """Why the state that was found is no answer, or zero. Both matrices are overwritten."""
+    for i in range(len(jacobian)):
+        # A closed cycle rests with any total, and Newton's method would leave that to rounding.
+        if abs(eliminated[i, i]) < _CANCELLED * abs(jacobian[i, i]):
+            return NO_EQUILIBRIUM
+    return UNSTABLE if not program.is_linear and _is_unstable(program, jacobian, eliminated) else 0
+
+
+@numba.njit(**HELPER)
 def _is_unstable(program: Any, change: Any, square: Any) -> bool:
     """Whether some small disturbance grows for ever. ``change`` starts as the Jacobian.
 
@@ -177,14 +189,16 @@ def _is_unstable(program: Any, change: Any, square: Any) -> bool:
         is_idle = _is_idle(change, i)
         for j in range(size):
             change[i, j] = -1.0 if is_idle and i == j else change[i, j] * short
-    for _ in range(_DOUBLINGS + (0 if program.is_cycle else _HALVINGS)):
-        growth = 0.0
+    for doubling in range(_DOUBLINGS + (0 if program.is_cycle else _HALVINGS)):
+        # Rates open with a step of second order, as Euler's would widen a steady oscillation.
+        growth, weight = 0.0, 1.0 if doubling or program.is_cycle else 2.0
         for i in range(size):
             row_sum = 0.0
             for j in range(size):
-                square[i, j] = 2 * change[i, j]
+                product = 0.0
                 for k in range(size):
-                    square[i, j] += change[i, k] * change[k, j]
+                    product += change[i, k] * change[k, j]
+                square[i, j] = 2 * change[i, j] + weight * product
                 row_sum += abs(square[i, j] + (i == j))
             growth = max(growth, row_sum)
         if not 0.5 < growth < _RUNAWAY:
@@ -229,10 +243,12 @@ def forward(
                 _improve(program, spare, here, unknowns, schedule.runs, step, track)
                 if track[_PHASE] < _DONE:
                     unsettled = run
-                elif not program.is_linear and _is_unstable(program, jacobian, spare):
+                    continue
+                reason = _objection(program, jacobian, spare)
+                if reason:
                     track[_PHASE] = _REFUSED
                     if not (program.keeps_going or failed):
-                        log_failed_run(program, schedule, UNSTABLE, run, values)
+                        log_failed_run(program, schedule, reason, run, values)
                         failed = 1
     for i in range(schedule.result_size):
         is_found = not failed and tracks[i % schedule.runs, _PHASE] == _DONE

@@ -15,7 +15,7 @@ _REASONS = {
     layout.NOT_FINITE: "a rate or result was not a finite number",
     layout.STEP_TOO_SMALL: "the step size vanished, as when a pool grows without limit",
     layout.TOO_MANY_STEPS: "it took more steps than the solver's max_steps",
-    layout.NO_EQUILIBRIUM: "there is no steady or periodic state that is positive and stable",
+    layout.NO_EQUILIBRIUM: "no steady or periodic state is positive, stable and unique",
     layout.LIBRARY_GAVE_UP: "the solver library gave up",
     layout.NO_IMPLICIT_STEP: "an implicit step has no solution with positive pools",
     layout.UNSTABLE: "the steady state is unstable, so the pools would not stay in it",

@@ -85,6 +85,8 @@ class Equations:
                 if setting is not None
             )
             found = causes.union(*map(names_in, settings))
+        if not causes.isdisjoint(self.request.courses):  # they too are unknown beforehand
+            return self.request.is_differentiated
         causes |= set(map(initial_name, causes))
         return any(value.differentiated for name, value in values.items() if name in causes)
 
@@ -152,8 +154,11 @@ class Equations:
             *self.state[len(self.pools) :],
         )
         active = request.is_differentiated
+        results = {self.memory.place(value.layers, active=active): value for value in observed}
         return Kernel(
-            results={self.memory.place(value.layers, active=active): value for value in observed},
+            results=results,
+            # All lanes are read when any is wanted.
+            guarded=frozenset(place for place, value in results.items() if _may_be_steep(value)),
             control={} if failure is ZERO else {self.status: failure},
             failed=ZERO if request.keeps_going else failure > 0,
         )
@@ -222,6 +227,11 @@ class Equations:
                     pools[name] = graph.spread(scope.evaluate(new.expression), layers)
             stages.append(_Scope(self, stages, given | pools))
         return stages[0]
+
+
+def _may_be_steep(value: Node) -> bool:
+    steep = ("reciprocal", "sqrt", "log", "log1p", "power")
+    return any(node.op in steep and node.pace > Pace.PARAMETERS for node in graph.walk([value]))
 
 
 class _Scope(dict[str, Node]):

@@ -76,7 +76,7 @@ class Problem:
             totals=tuple(totals),
             unknowns=tuple(unknowns),
             advances=any(run.times[-1] > run.forcing.times[0] for run in runs if len(run.times)),
-            is_ragged=lanes > 1 and _is_ragged(system, runs),
+            is_ragged=lanes > 1 and _is_ragged(system, runs, stretch),
             **options,
         )
         self._pieces, lookup = _lay_out(varying, courses, unknowns, periods)
@@ -245,7 +245,9 @@ def _gains_from_weather(request: Request, steps: int) -> bool:
     return steps >= _MANY_STEPS and 0 < weather_terms(request) < len(request.drivers)
 
 
-def _is_ragged(system: System, runs: Sequence[Run]) -> bool:
+def _is_ragged(system: System, runs: Sequence[Run], stretch: int) -> bool:
+    if stretch:
+        return len({len(run.times) for run in runs}) > 1
     spans = {run.times[-1] - run.forcing.times[0] if len(run.times) else 0 for run in runs}
     return system.step is not None and bool(max(spans) - min(spans) > system.step / 2)
 

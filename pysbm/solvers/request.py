@@ -121,8 +121,13 @@ class Request:
     @cached_property
     def row_size(self) -> int:
         """A row holds the time, the time of its drivers, their values and slopes, and events."""
-        sizes = ((d.layers or 1) * (1 + d.interpolated) for d in self.columns.values())
-        return 1 + self.interpolates + sum(sizes) + len(self.events)
+        return 1 + sum(self.widths) + len(self.events)
+
+    @cached_property
+    def widths(self) -> list[int]:
+        """Of each thing that lies between a row's time and its events."""
+        sizes = (d.layers or 1 for d in self.columns.values() for _ in range(1 + d.interpolated))
+        return [*[1] * self.interpolates, *sizes]
 
     @cached_property
     def interpolates(self) -> bool:

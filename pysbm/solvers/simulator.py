@@ -204,6 +204,11 @@ class SystemSimulator:
         """The mean, and where it spares following them again, the pools that it depends on."""
         means = list(self.system.means)
         circular = self.system.reads(names_in(expression), through_time=True)
+        scaled = (process.pools for process in self.system.processes if process.is_scaled)
+        if start.stock and not all(map(circular.isdisjoint, scaled)):
+            circular |= self.system.reads([start.stock], through_time=True)
+        else:
+            start = replace(start, stock=None)
         if waiting := circular.intersection(means[means.index(name) :]):
             raise ModelError(f"The run mean {name} depends, through the pools, on {min(waiting)}.")
         # Constants have no record to average over, so a year of them stands in for one.
@@ -211,9 +216,8 @@ class SystemSimulator:
         forcings = (run.forcing for run in runs)
         ends = np.array([f.end if f.end < math.inf else f.times[-1] + year for f in forcings])
         begins = np.array([run.forcing.times[0] for run in runs])
-        # Requirements wait for the solve in which the means are known.
-        unchecked = SystemSimulator(replace(self.system, requirements=[]), self.solver)
         followed = [pool for pool in self.system.pools if pool in circular]
+        unchecked = SystemSimulator(_moving_only(self.system, followed), self.solver)
         step = None if start.stock or self.system.thickness else self.step
         # Under constants a run may go on beyond that year, and so beyond the pools' courses.
         is_covered = all(run.forcing.end < math.inf for run in runs)
@@ -291,6 +295,21 @@ class SystemSimulator:
         if problems:
             raise ModelError(*problems)
         return values
+
+
+def _moving_only(system: System, pools: Sequence[str]) -> System:
+    """The other pools, and the requirements, wait for the solve in which the means are known."""
+    processes = [
+        replace(
+            process,
+            pools={name: gain * int(name in pools) for name, gain in process.pools.items()},
+            downward=process.downward and process.pools.keys() <= {*pools},
+            known=not process.is_scaled,
+        )
+        for process in system.processes
+    ]
+    assignments = [(name, new) for name, new in system.assignments if name in pools]
+    return replace(system, processes=processes, assignments=assignments, requirements=[])
 
 
 def _rests(run: Run) -> bool:

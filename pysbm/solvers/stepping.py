@@ -22,7 +22,7 @@ _STRETCH, _STRETCH_IN_LANES, _LEAST_STEPS = 32, 16, 128
 
 
 class Courses(NamedTuple):
-    """Pools at every step of every run, known from another solve, and where each run starts."""
+    """Pools at every step of every run, known from another solve, and the edges between runs."""
 
     pools: Mapping[str, Any]
     firsts: Integers
@@ -127,6 +127,8 @@ def _solve_in_stretches(
         steps = begins[:, None] + np.arange(length)
         taken = steps < ends[:, None]
         held = np.minimum(steps, ends[:, None] - 1)
+        if courses and count > courses.firsts[number + 1] - courses.firsts[number]:
+            courses = None  # A total within the record's last step reads one step past them.
         course_rows.append(held + (courses.firsts[number] if courses else 0))
         rows = np.minimum(held, len(run.forcing.times) - 1)
         drivers = {name: column[rows] for name, column in run.forcing.drivers.items()}

@@ -99,9 +99,9 @@ def fill(rows: Floats, request: Request, forcings: Sequence[Forcing], timeline: 
     blocks, _, _, lanes = rows.shape
     own, times, first = rows[:, : len(timeline)], timeline.times, 1
     own[:, :, 0] = times[:, None]
-    for columns in zip(*(_columns(request, forcing) for forcing in forcings), strict=True):
+    by_forcing = (_columns(request, forcing) for forcing in forcings)
+    for width, *columns in zip(request.widths, *by_forcing, strict=True):
         values = np.array(columns).reshape(blocks, lanes, len(columns[0]), -1)
-        width = values.shape[3]
         own[:, :, first : first + width] = values.transpose(0, 2, 3, 1).take(timeline.sources, 1)
         first += width
     for seat, forcing in enumerate(forcings if request.events else ()):

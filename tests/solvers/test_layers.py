@@ -7,8 +7,10 @@ from sympy import Eq, Piecewise, exp
 
 import pysbm
 from pysbm.errors import ModelError
+from pysbm.solvers import Run, Start
 from pysbm.solvers.compiler import native
 from pysbm.system import below, column_sum
+from pysbm.tables.forcing import Forcing
 from tests.solvers.support import CVODES, assert_gradient_matches_differences
 
 THICKNESS = np.array([0.1, 0.2, 0.4])
@@ -120,3 +122,14 @@ def test_coupling_beyond_neighbours_is_refused_rather_than_ignored():
     with pytest.raises(ModelError, match="beyond its neighbours"):
         m.simulate([1])
     np.testing.assert_allclose(m.simulate([1], solver="scipy")["C"], 0.25, rtol=1e-7)
+
+
+def test_one_value_of_a_layered_driver_serves_every_layer():
+    model = pysbm.SoilModel("even")
+    model.layers([1, 1, 1])
+    C = model.pool("C", initial=0, layered=True)
+    model.flux(None, C, model.driver("u", layered=True) * model.driver("v"))
+    forcing = Forcing(np.zeros(1), np.inf, {"u": np.array([2.0]), "v": np.array([3.0])})
+    wanted = {"instants": {"C": C}, "totals": {}, "start": Start()}
+    found = model.simulator().run([Run("", forcing, np.ones(1))], {}, **wanted)
+    np.testing.assert_allclose(found.instants["C"], [[6, 6, 6]])

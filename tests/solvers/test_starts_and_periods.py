@@ -206,3 +206,54 @@ def test_fixed_steps_under_constants_go_on_beyond_the_year_of_their_run_mean():
     usual = np.average(0.998 ** np.arange(366), weights=[1] * 365 + [0.25])
     times = np.array([200, 1000])
     np.testing.assert_allclose(model.simulate(times)["C"], (1 - 0.998**times) / 0.002 / usual)
+
+
+def test_a_state_about_which_oscillations_keep_their_size_is_accepted():
+    model = pysbm.SoilModel("Lotka and Volterra")
+    food, eaters = model.pool("food", initial=1.1), model.pool("eaters", initial=1.1)
+    model.flux(None, food, food)
+    model.flux(food, eaters, food * eaters)
+    model.flux(eaters, None, 0.9 * eaters)
+    assert float(model.steady_state()["food"]) == pytest.approx(0.9)
+
+
+def test_a_closed_cycle_has_no_one_steady_state_but_the_slightest_leak_gives_it_one():
+    model, rng = pysbm.SoilModel("cycle", step=0.5), np.random.default_rng(0)
+    a, b, c = (model.pool(name, initial=1) for name in "abc")
+    model.flux(a, b, model.parameter("k") * a)
+    model.flux(b, c, 0.2 * b)
+    model.flux(c, a, 0.37 * c)
+    leak = model.parameter("leak")
+    model.flux(None, a, 2 * leak)
+    model.flux(a, None, leak * a)
+    sites = {"site": [*"ABCDEFGH"], "k": rng.uniform(0.7, 1, 8), "leak": [0] * 7 + [1e-6]}
+    rest = model.steady_state(sites=sites, failures="keep")
+    np.testing.assert_allclose(rest["a"], [*[np.nan] * 7, 2], rtol=1e-8)
+
+
+@pytest.mark.parametrize("step", [None, 1])
+@pytest.mark.parametrize("start", [Start("steady"), Start("periodic"), Start("steady", stock="C")])
+def test_a_computed_start_waits_for_the_run_mean(start, step):
+    """Until the mean is known, decay cannot keep up with the input."""
+    model = pysbm.SoilModel("relative", step=step)
+    water, C = model.pool("water", initial=0.03, substance="water"), model.pool("C")
+    model.flux(None, water, model.driver("u") / 100, known=True)
+    model.flux(water, None, water / 2)
+    model.flux(None, C, 0.5)
+    model.flux(C, None, water / model.run_mean("usual", water) * C / (1 + C))
+    runs = [Run("", Forcing(np.zeros(1), 10.0, {"u": np.ones(1)}), np.array([5.0]))]
+    found = carbon(model, runs, {"initial_stock": 3.0} if start.stock else {}, start)
+    assert found.instants["C"][0] == pytest.approx(3 if start.stock else 1)
+    if start.stock:
+        assert found.start["input_scale"][0] == pytest.approx(1.5)
+
+
+def test_a_run_mean_that_feeds_itself_through_the_scale_of_inputs_is_refused():
+    model = pysbm.SoilModel("circle")
+    litter, C = model.pool("litter"), model.pool("C")
+    model.flux(None, litter, 1)
+    model.flux(litter, C, litter)
+    model.flux(C, None, C * model.run_mean("usual", litter))
+    runs = [Run("", SEASONS, np.zeros(1))]
+    with pytest.raises(ModelError, match="depends, through the pools, on usual"):
+        carbon(model, runs, {"initial_stock": 3.0}, Start("steady", stock="C"))

@@ -48,6 +48,8 @@ class Kernel:
         The solver's bookkeeping, which the reverse pass sees only through ``graph.frozen``.
     remember
         Values that are cheaper to keep on the tape than to compute again.
+    guarded
+        Places whose value may go unused. It then passes no gradient, even if its slope is infinite.
     again, needs_next, failed
         Ask the time loop to repeat this kernel, to call the next one, or to give up.
     row_size
@@ -58,6 +60,7 @@ class Kernel:
     results: Mapping[Node, Node] = field(default_factory=dict)
     control: Mapping[Node, Node] = field(default_factory=dict)
     remember: Sequence[Node] = ()
+    guarded: frozenset[Node] = frozenset()
     when: Node = ONE
     again: Node = ZERO
     needs_next: Node = ONE
@@ -139,7 +142,9 @@ class Kernel:
 
     def _gradient_stores(self) -> dict[Node, Node]:
         assigned = {p: v for p, v in {**self.updates, **self.results}.items() if p.active}
-        pulled = pull_back((value, _shadow(place)) for place, value in assigned.items())
+        seeds = {place: _shadow(place) for place in assigned}
+        seeds |= {p: where(seed, seed, ZERO) for p, seed in seeds.items() if p in self.guarded}
+        pulled = pull_back(zip(assigned.values(), seeds.values(), strict=True))
         stores = {}
         for place in dict.fromkeys([*assigned, *pulled]):
             before = _shadow(place)

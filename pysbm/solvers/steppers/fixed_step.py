@@ -42,7 +42,9 @@ def looking_ahead(equations: Equations, step: Kernel) -> dict[int, Kernel]:
     }
     ahead = dict(zip(places.values(), substitute(list(places), next_row), strict=True))
     step = step.with_values(substitute(step.values, places))
+    # A term may lie in a branch that the next step does not take.
+    guarded = frozenset(ahead)
     return {
-        ENTER: Kernel(updates={place: node for node, place in places.items()}),
-        STEP: replace(step, updates={**step.updates, **ahead}),
+        ENTER: Kernel(updates={place: node for node, place in places.items()}, guarded=guarded),
+        STEP: replace(step, updates={**step.updates, **ahead}, guarded=guarded),
     }
