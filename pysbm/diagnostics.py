@@ -1,6 +1,7 @@
 """Whether the draws of a fit can be trusted, in numbers and in plain words."""
 
 import json
+import re
 from dataclasses import dataclass, field, replace
 from hashlib import sha256
 from itertools import product
@@ -196,8 +197,9 @@ class Diagnosis:
                 " stops where the model cannot be solved; if it should, say so with a bound."
             )
             return [effect, self.failure_details]
-        # An outside simulator's crashes are worth a look whenever they happen.
-        details = [self.failure_details] * ("outside simulator" in self.failure_details)
+        # An outside simulator's crashes are worth a look whenever they happen, but not every value.
+        causes = re.sub(r"; \w+ = [^()]*\)", ")", self.failure_details)
+        details = [causes] * ("outside simulator" in self.failure_details)
         return [f"{failed}, all during warm-up, whose draws are discarded.", *details]
 
 

@@ -146,7 +146,8 @@ class Plan:
         return plan
 
     def _stretches(self, kept: Mask) -> dict[str, float]:
-        stretches, left = {}, []
+        stretches: dict[str, float] = {}
+        left = []
         for measurement, rows in self.simulation.measured:
             own = kept[self.slices[measurement.name]]
             stretches |= self.errors[measurement.name].stretches(own)

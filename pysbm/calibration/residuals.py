@@ -68,7 +68,8 @@ def fit_coefficients(recipe: "Recipe", expected: Floats) -> "Recipe":
     """
     if not np.isfinite(expected).all():
         raise FitError("ARMA coefficients cannot be fitted where the model was not solved.")
-    names, found = recipe.in_stages, {}
+    names = recipe.in_stages
+    found: dict[str, float] = {}
     free = recipe.replace(fixed={n: x for n, x in recipe.fixed.items() if n not in names})
     for variable, errors in free.plan.errors.items():
         if set(errors.coefficients) & set(names):

@@ -14,7 +14,15 @@ from pysbm.calibration.noise import POSITIVE
 from pysbm.calibration.priors import is_number, to_prior
 from pysbm.calibration.simulator import Simulator
 from pysbm.errors import DataError, ModelError, check_keys, unknown_name
-from pysbm.solvers.runs import SPINUP_KEYS, START_METHODS, Start, State, initial_name
+from pysbm.solvers.runs import (
+    AT_REST,
+    SPINUP_KEYS,
+    START_METHODS,
+    Start,
+    State,
+    initial_name,
+    split_initial,
+)
 from pysbm.system.expressions import symbol
 from pysbm.system.quantities import Parameter
 from pysbm.tables import Clock, Data
@@ -24,14 +32,13 @@ from pysbm.tables.problems import listed
 TOTAL, STOCK = "initial_total", "initial_stock"
 OBSERVED = "observed"
 _ANY_SHARE = {"family": "Uniform", "lower": 0, "upper": 1}
-_AT_REST = ("steady", "periodic")
 # Each setting, and the methods that it serves.
 _SETTINGS = {
     "method": START_METHODS,
     "shared": START_METHODS,
     "total": ("given", "spinup"),
     "shares": ("given", "spinup"),
-    "stock": _AT_REST,
+    "stock": AT_REST,
     "series": ("steady", "periodic", "spinup"),
     **dict.fromkeys(SPINUP_KEYS, ("spinup",)),
 }
@@ -64,11 +71,9 @@ class StartPlan:
     def __init__(
         self, initial: Any, simulator: Simulator, data: Data, named: Collection[str]
     ) -> None:
-        given = {"method": initial} if isinstance(initial, str) else initial
-        check_keys("pool or start setting", given, [*simulator.pools, *_SETTINGS])
-        pools = {name: value for name, value in given.items() if name in simulator.pools}
+        pools, settings = split_initial(initial, simulator.pools)
+        check_keys("pool or start setting", settings, [*simulator.pools, *_SETTINGS])
         pools |= {p: None for p in simulator.pools if initial_name(p) in named and p not in pools}
-        settings = {key: value for key, value in given.items() if key not in pools}
         self.start = _read_method(settings, pools, simulator)
         self.series, self.shared = settings.get("series"), settings.get("shared", True)
         if not isinstance(self.shared, bool):
@@ -217,17 +222,13 @@ def _read_method(
     idle = [key for key in settings if method not in _SETTINGS[key]]
     if idle:
         raise ModelError(f"A {method} start makes no use of {listed(idle)}.")
-    if moving and method in _AT_REST:
-        raise ModelError(
-            f"A {method} start makes no use of {listed(moving)}: it computes every pool but the "
-            "inert ones, which nothing enters or leaves."
-        )
+    start.check_given(moving)
     return start
 
 
 def _check_all_start(unstated: Mapping[str, State], start: Start) -> None:
     lacking = [name for name, state in unstated.items() if not state.has_start]
-    if start.method not in _AT_REST and lacking:
+    if start.method not in AT_REST and lacking:
         raise ModelError(
             f"No starting value for {listed(lacking)}. Give each a number or a prior, "
             "give a total to share out, or start from 'steady'."
