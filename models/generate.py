@@ -26,6 +26,10 @@ def files() -> dict[str, str]:
         "# Models",
         "Each folder has a page on its model, and a study file that runs on "
         "[small tables](../data/README.md):\n\n```sh\npysbm run models/rothc\n```",
+        "Each study samples its posterior, and says whether the chains converged. Most take "
+        "seconds, and\n`century`, `millennial` and `himmeli` a minute or more. The studies of "
+        "`millennial` and `forest` hold\nmost parameters at their defaults. The tables are shared, "
+        "so a model need not fit them well: `one_pool`\nand `mesc` do not.",
         table(["Model", "What it is"], rows),
         NOTICE,
     ]

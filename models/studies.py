@@ -1,5 +1,7 @@
 """The study file of each model in the gallery. MODEL stands for its name."""
 
+from pysbm import models
+
 WARMING = """
 title = "MODEL on thirteen years of field warming"
 description = "Ratios of warmed to control respiration, pooled by Romero-Olivares et al. (2017)."
@@ -98,11 +100,29 @@ vapour_pressure = "kPa"
 errors = { family = "lognormal", autocorrelation = false }
 """
 
-QUICK = """
-# An approximation, for a first look. Without it the posterior is sampled, which takes far longer.
+COSTLY = """
+# Each solve takes milliseconds, and this sampler needs far fewer of them than NUTS does.
 [sampling]
-method = "laplace"
+method = "metropolis"
+# Repairing leave-one-out scores is slow too. Those that need it are flagged.
+max_matches = 0
+max_refits = 0
 """
+
+
+def sampling_only(name: str, *sampled: str) -> str:
+    """Hold a model's other parameters at their defaults."""
+    lines = (
+        f"{key} = {parameter.default:g}\n"
+        for key, parameter in models.named(name).system.parameters.items()
+        if parameter.prior and key not in sampled
+    )
+    return f"""
+# For a shorter run, only {", ".join(sampled)} and the errors are sampled, so the intervals are
+# narrower than with all parameters free. To sample one of these too, delete its line.
+[models.MODEL.fixed]
+{"".join(lines)}"""
+
 
 STUDIES = {
     **dict.fromkeys(("con", "awb"), WARMING),
@@ -110,8 +130,8 @@ STUDIES = {
     **dict.fromkeys(
         ("rothc", "century", "icbm", "yasso07", "yasso15", "yasso20"), FIELD + FROM_STOCK
     ),
-    "millennial": FIELD + AT_REST + QUICK,
+    "millennial": FIELD + AT_REST + sampling_only("millennial", "plant_factor", "V_P", "k_br"),
     **dict.fromkeys(("mimics", "mesc"), PROFILES),
-    "himmeli": WETLAND + QUICK,
-    "forest": FOREST + QUICK,
+    "himmeli": WETLAND + COSTLY,
+    "forest": FOREST + sampling_only("forest", "k_e", "r", "s_50"),
 }
