@@ -93,17 +93,18 @@ def _span(top: float, bottom: float) -> str:
 
 
 def _limit_to_what_matters(ax: Axes, rows: pd.DataFrame) -> None:
-    """Let the observations set the scale if the curve fits in, so that models share one.
+    """Let the observations set the scale if most of the bands fit in, so that models share one.
 
     The band of heavy-tailed errors may run off the plot, or it would flatten the data.
     """
     least, most = rows["value"].min(), rows["value"].max()
-    room = 0.3 * (most - least)
+    room = 0.35 * (most - least)
     values = rows[["value", "expected_lower", "expected_upper"]]
     low, high = values.min(axis=None), values.max(axis=None)
     bottom, top = ax.get_ylim()
     floor = max(least - room, -room / 6) if least >= 0 else least - room
-    if floor < low and high < most + room:
+    within = (rows["lower"] > floor) & (rows["upper"] < most + room)
+    if floor < low and high < most + room and within.mean() >= 0.75:
         ax.set_ylim(floor, most + room)
     elif top - bottom > 4 * (high - low) > 0:
         ax.set_ylim(max(bottom, low - (high - low) / 2), min(top, high + (high - low) / 2))

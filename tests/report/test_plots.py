@@ -175,7 +175,7 @@ def test_the_fits_of_several_models_are_not_averaged_into_one_curve(ax):
 
 def test_fits_of_the_same_observations_share_a_scale():
     rows = fitted_rows().assign(value=[0.0, 5, 10])
-    fits = (rows.assign(expected_lower=1, expected_upper=9, upper=top) for top in (11, 15))
+    fits = (rows.assign(lower=0, expected_upper=9, upper=top) for top in (11, 13))
     assert len({plots.fitted(fit, ax=Figure().add_subplot()).get_ylim() for fit in fits}) == 1
 
 
