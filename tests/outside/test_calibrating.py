@@ -182,6 +182,7 @@ def test_a_study_fits_screens_reports_and_resumes_an_outside_function(tmp_path):
     )
     (tmp_path / "study.toml").write_text(
         'observations = "y.csv"\nmodels.line.model = "line.py"\nsensitivity.draws = 50\n'
+        "projection = { times = [20], draws = 20 }\n"
     )
     lines, out = [], tmp_path / "out"
     first, second = (
@@ -190,6 +191,7 @@ def test_a_study_fits_screens_reports_and_resumes_an_outside_function(tmp_path):
     assert sum("Reused the finished fit" in line for line in lines) == 1
     assert first.tables["morris"]["mu_star"].tolist() == [pytest.approx(2 * TIMES.mean())]
     assert first.tables["partial_correlations"].equals(second.tables["partial_correlations"])
+    assert first.tables["projection"].equals(second.tables["projection"])
     page = (out / "report.html").read_text()
     assert "Outside pysbm: the Python function run" in page
     assert "Which parameters matter" in page
