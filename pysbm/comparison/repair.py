@@ -56,10 +56,13 @@ class Repairer:
         self._points = points[:, :: self._thin]
         self._log_likelihood = self._log_likelihood[:, :: self._thin]
 
-        stats = fit["sample_stats"].dataset if "sample_stats" in fit.children else {}
+        stats = fit["sample_stats"].dataset if "sample_stats" in fit.children else xr.Dataset()
         size = unknowns + self._log_likelihood.shape[-1]
         self._allowance = max(np.sum(stats.get("n_steps", 0)).item(), _AFFORDABLE_VALUES // size)
-        self._solves = 0
+        # Metropolis is chosen where solves are slow, so such a model is never small.
+        if self._settings.method == "metropolis":
+            self._allowance = stats.attrs.get("simulations", 0)
+        self._solves, self._last_solve = 0, np.inf
 
         self._left_out = pytensor.shared(np.array(0), name="left_out")
         if self._recipe is None:
@@ -85,7 +88,8 @@ class Repairer:
 
     def refit(self, score: "Score", limit: int | None, workers: int | None) -> None:
         """Sample each leave-one-out posterior, with the code that is compiled already."""
-        if self._model.discrete_value_vars or self._outside:
+        unaffordable = limit is None and self._settings.method == "metropolis"
+        if self._model.discrete_value_vars or self._outside or unaffordable:
             return
         frame = _frame_of(self._points)
         cores = min(workers or available_cores(), self._settings.chains)
@@ -103,10 +107,11 @@ class Repairer:
 
     def _worst(self, score: "Score", limit: int | None, default: int) -> Iterator[int]:
         """Yield unreliable rows, worst first: ``limit`` of them, or as many as are affordable."""
-        k, begun = score.pointwise["pareto_k"].to_numpy(), self._solves
+        k = score.pointwise["pareto_k"].to_numpy()
+        self._last_solve = self._solves + self._allowance if limit is None else np.inf
         count = min(default if limit is None else limit, score.unreliable)
         for row in np.argsort(-k, kind="stable")[:count].tolist():
-            if limit is None and self._solves - begun >= self._allowance:
+            if self._solves >= self._last_solve:
                 return
             yield row
 
@@ -158,6 +163,8 @@ class Repairer:
         def half(which: int, points: xr.DataArray) -> xr.DataArray:
             array = points.transpose("chain", "draw", ...).to_numpy()
             if (key := array.tobytes()) not in seen:
+                if self._solves >= self._last_solve:
+                    raise ValueError("This match has cost too much.")
                 seen[key] = self._evaluate(array, row)
             return template.copy(data=seen[key][which])
 

@@ -180,6 +180,13 @@ class TestAnInfluentialObservation:
             assert score(fit, self.model(self.y)).repaired == 0
         assert score(fit, self.model(self.y), max_matches=1).unreliable == 0
 
+    def test_repairs_do_not_outlast_a_metropolis_fit(self):
+        fit = pysbm.calibration.adopt(exact_fit(x=self.x, y=self.y), self.model(self.y))
+        fit.attrs["settings"] = '{"method": "metropolis"}'
+        fit["sample_stats"] = fit["posterior"].to_dataset().assign_attrs(simulations=100)
+        with pytest.warns(FitWarning, match="1 of 40 .* give max_matches"):
+            assert score(fit, self.model(self.y)).repaired == 0
+
     def test_is_flagged_without_the_model(self):
         with pytest.warns(FitWarning, match="'jar 39'. Pass the model"):
             table = compare({"line": exact_fit(x=self.x, y=self.y)})
