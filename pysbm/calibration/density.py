@@ -113,8 +113,11 @@ class Density:
         if not recipe or not system:
             return False
         states = len(system.thickness) * sum(pool.layered for pool in system.pools.values())
-        steps = sum(len(forcing.times) for forcing in recipe.plan.forcings.runs.values())
-        return states * steps >= _COSTLY_STATE_STEPS
+        start, forcings = recipe.plan.start.start, recipe.plan.forcings
+        steps = sum(len(forcing.times) for forcing in forcings.runs.values())
+        for forcing in forcings.spinups.values() if start.method == "spinup" else ():
+            steps += start.cycles * sum(forcing.times < forcing.times[0] + (start.span or np.inf))
+        return bool(states * steps >= _COSTLY_STATE_STEPS)
 
     @contextmanager
     def bound(self, frame: Frame) -> Iterator[tuple[int, int, int]]:

@@ -114,3 +114,19 @@ def test_each_depth_of_a_time_series_has_errors_of_its_own():
 def test_rows_that_the_column_cannot_give_are_refused(rows, settings, message):
     with pytest.raises(PysbmError, match=message):
         column()(pysbm.Data(rows), **settings)
+
+
+@pytest.mark.parametrize("output", ["D14C_C", "D14C_profile"])
+def test_the_radiocarbon_of_an_interval_is_weighted_by_the_carbon_of_its_layers(output):
+    model = pysbm.SoilModel("column", time_unit="year")
+    model.layers([0.1, 0.1], unit="m")
+    carbon = model.pool("C", layered=True)
+    model.flux(None, carbon, 1.0)
+    model.flux(carbon, None, model.driver("k", layered=True) * carbon)
+    rows = table(0.0, variable=output, top_cm=[0, 10, 0], bottom_cm=[10, 20, 20])
+    data = pysbm.Data(rows, {"k_1": 0.01, "k_2": 0.001, "D14C_input": 0, "D14C_atmosphere": 0})
+    calibrated = model.with_radiocarbon()(data)
+    depths = recipe_of(calibrated).observations[["top_cm", "bottom_cm"]].apply(tuple, axis=1)
+    found = dict(zip(depths, at_typical(calibrated, "expected"), strict=True))
+    assert found[10, 20] < found[0, 10] - 50
+    assert found[0, 20] == pytest.approx((found[0, 10] + 10 * found[10, 20]) / 11)
