@@ -214,6 +214,8 @@ def _lay_out(
             is_whole = not piece.ndim or (
                 piece.type.shape if is_tensor(piece) else piece.shape
             ) == (size,)
+            if not is_tensor(piece) and piece.size < size:
+                raise ModelError(f"A varying value has {piece.size} entries, but needs {size}.")
             pieces.append(piece if is_whole else piece[:size])
             count += size
 

@@ -1,6 +1,5 @@
 """A system and a solver, as the simulator that calibration works with."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import cache
@@ -8,22 +7,19 @@ from typing import Any, Self
 
 import numpy as np
 import sympy
-from scipy.linalg import block_diag
 
 from pysbm.errors import ModelError
 from pysbm.solvers import regrid
 from pysbm.solvers.failures import reason_for
-from pysbm.solvers.problem import FEW_RUNS, is_tensor
-from pysbm.solvers.request import FAILURE, INPUT_SCALE_NAME
+from pysbm.solvers.means import with_means
+from pysbm.solvers.problem import is_tensor
+from pysbm.solvers.request import FAILURE
 from pysbm.solvers.requirements import check_requirements
 from pysbm.solvers.runs import Results, Run, Start, State, Varying, initial_name
 from pysbm.solvers.settings import SAMPLING, Solver
-from pysbm.solvers.starts import computed_start, per_period, steady_results
-from pysbm.solvers.stepping import Courses, solve
+from pysbm.solvers.starts import solve_from, steady_results
 from pysbm.system import Parameter, System
-from pysbm.system.expressions import names_in, symbol
 from pysbm.tables.forcing import Forcing, Need
-from pysbm.tables.spelling import SECONDS, time_unit_name
 
 
 class SystemSimulator:
@@ -97,9 +93,11 @@ class SystemSimulator:
         values = self._complete(values, runs, start)
         spinups = [run.under(run.spinup, run.times) for run in runs if run.spinup]
         self.check([*runs, *spinups], {n: values[n] for n in values.keys() - self.system.means})
-        values, courses = self._with_means(runs, values, start)
+        values, courses = with_means(self.system, self.solver, runs, values, start)
         wanted = [*instants.values()], [*totals.values()]
-        solved, started = self._solve(runs, values, start, *wanted, courses)
+        solved, started = solve_from(
+            self.system, self.solver, runs, values, start, *wanted, courses
+        )
         return Results(
             dict(zip(instants, solved, strict=False)),
             dict(zip(totals, solved[len(instants) :], strict=True)),
@@ -115,7 +113,9 @@ class SystemSimulator:
         ``reason`` words a code.
         """
         runs, start = self._checked(runs), Start("steady")
-        values, _ = self._with_means(runs, self._complete(values, runs, start), start)
+        values, _ = with_means(
+            self.system, self.solver, runs, self._complete(values, runs, start), start
+        )
         wanted = [*instants.values(), FAILURE]
         *found, codes = steady_results(self.system, self.solver, runs, values, wanted, True)
         return dict(zip(instants, found, strict=True)), codes
@@ -155,85 +155,6 @@ class SystemSimulator:
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> Self:
         return cls(System.from_dict(stored["system"]), stored["solver"])
-
-    def _solve(
-        self,
-        runs: Sequence[Run],
-        values: Mapping[str, Any],
-        start: Start,
-        instants: Sequence[sympy.Expr],
-        totals: Sequence[sympy.Expr],
-        courses: Courses | None = None,
-    ) -> tuple[list[Any], dict[str, Any]]:
-        if start.method == "steady" and not start.stock and not totals and all(map(_rests, runs)):
-            pools = self.system.pools
-            wanted = [*instants, *map(symbol, pools)]
-            found = steady_results(self.system, self.solver, runs, values, wanted)
-            names = map(initial_name, pools)
-            return found[: len(instants)], dict(zip(names, found[len(instants) :], strict=True))
-        started = {}
-        if start.method != "given":
-            started = computed_start(self.system, self.solver, runs, values, start)
-            carried = [*map(initial_name, self.system.pools), *[INPUT_SCALE_NAME] * start.scale_run]
-            values = {
-                **values,
-                **per_period({n: started[n] for n in carried if n in started}, runs),
-            }
-        if not instants and not totals:
-            return [], started
-        solved = solve(self.system, self.solver, runs, values, instants, totals, courses=courses)
-        return solved, started
-
-    def _with_means(
-        self, runs: Sequence[Run], values: dict[str, Any], start: Start
-    ) -> tuple[dict[str, Any], Courses | None]:
-        courses = None
-        for name, mean in self.system.means.items():
-            found, courses = self._run_mean(runs, values, start, name, mean.expression)
-            values = values | per_period({name: found}, runs)
-        return values, courses
-
-    def _run_mean(
-        self,
-        runs: Sequence[Run],
-        values: Mapping[str, Any],
-        start: Start,
-        name: str,
-        expression: sympy.Expr,
-    ) -> tuple[Any, Courses | None]:
-        """The mean, and where it spares following them again, the pools that it depends on."""
-        means = list(self.system.means)
-        circular = self.system.reads(names_in(expression), through_time=True)
-        scaled = (process.pools for process in self.system.processes if process.is_scaled)
-        if start.stock and not all(map(circular.isdisjoint, scaled)):
-            circular |= self.system.reads([start.stock], through_time=True)
-        else:
-            start = replace(start, stock=None)
-        if waiting := circular.intersection(means[means.index(name) :]):
-            raise ModelError(f"The run mean {name} depends, through the pools, on {min(waiting)}.")
-        # Constants have no record to average over, so a year of them stands in for one.
-        year = max(SECONDS["year"] / SECONDS[time_unit_name(self.time_unit)], self.step or 0)
-        forcings = (run.forcing for run in runs)
-        ends = np.array([f.end if f.end < math.inf else f.times[-1] + year for f in forcings])
-        begins = np.array([run.forcing.times[0] for run in runs])
-        followed = [pool for pool in self.system.pools if pool in circular]
-        unchecked = SystemSimulator(_moving_only(self.system, followed), self.solver)
-        step = None if start.stock or self.system.thickness else self.step
-        # Under constants a run may go on beyond that year, and so beyond the pools' courses.
-        is_covered = all(run.forcing.end < math.inf for run in runs)
-        if not (step and followed and is_covered and len(runs) <= FEW_RUNS):
-            whole = [r.under(r.forcing, end) for r, end in zip(runs, ends[:, None], strict=True)]
-            [total], _ = unchecked._solve(whole, values, start, (), [expression])
-            return total / (ends - begins), None
-
-        steps = [regrid.step_edges(a, step, b)[:-1] for a, b in zip(begins, ends, strict=True)]
-        whole = [run.under(run.forcing, times) for run, times in zip(runs, steps, strict=True)]
-        wanted = [expression, *map(symbol, followed)]
-        [rates, *pools], _ = unchecked._solve(whole, values, start, wanted, ())
-        lengths = block_diag(*(np.diff(t, append=end) for t, end in zip(steps, ends, strict=True)))
-        firsts = np.cumsum([0, *map(len, steps)])
-        courses = Courses(dict(zip(followed, pools, strict=True)), firsts)
-        return (rates * lengths).sum(axis=1) / (ends - begins), courses
 
     def _checked(self, runs: Sequence[Run]) -> Sequence[Run]:
         """The runs with their prepared drivers, once their times are known to be possible."""
@@ -295,26 +216,3 @@ class SystemSimulator:
         if problems:
             raise ModelError(*problems)
         return values
-
-
-def _moving_only(system: System, pools: Sequence[str]) -> System:
-    """The other pools, and the requirements, wait for the solve in which the means are known."""
-    processes = [
-        replace(
-            process,
-            pools={name: gain * int(name in pools) for name, gain in process.pools.items()},
-            downward=process.downward and process.pools.keys() <= {*pools},
-            known=not process.is_scaled,
-        )
-        for process in system.processes
-    ]
-    assignments = [(name, new) for name, new in system.assignments if name in pools]
-    return replace(system, processes=processes, assignments=assignments, requirements=[])
-
-
-def _rests(run: Run) -> bool:
-    """Whether all that is wanted of a run is its start, under the constants that set it."""
-    forcing = run.forcing
-    is_constant = len(forcing.times) == 1 and not forcing.slopes and not forcing.events
-    is_start = len(run.times) == 1 and run.times[0] == forcing.times[0]
-    return is_constant and is_start and run.spinup is None and run.periods == 1

@@ -16,13 +16,44 @@ from pysbm.solvers.request import INPUT_SCALE_NAME, STOCK_NAME, change_symbol
 from pysbm.solvers.requirements import check_requirements
 from pysbm.solvers.runs import Run, Start, Varying, initial_name
 from pysbm.solvers.settings import Solver
-from pysbm.solvers.stepping import solve
+from pysbm.solvers.stepping import Courses, solve
 from pysbm.system import System
 from pysbm.system.expressions import symbol
 from pysbm.tables.forcing import Forcing
 
 
-def computed_start(
+def solve_from(
+    system: System,
+    solver: Solver,
+    runs: Sequence[Run],
+    values: Mapping[str, Any],
+    start: Start,
+    instants: Sequence[sympy.Expr],
+    totals: Sequence[sympy.Expr],
+    courses: Courses | None = None,
+) -> tuple[list[Any], dict[str, Any]]:
+    """The instants and then the totals, and whatever was computed to start the runs."""
+    if start.method == "steady" and not start.stock and not totals and all(map(_rests, runs)):
+        pools = system.pools
+        wanted = [*instants, *map(symbol, pools)]
+        found = steady_results(system, solver, runs, values, wanted)
+        names = map(initial_name, pools)
+        return found[: len(instants)], dict(zip(names, found[len(instants) :], strict=True))
+    started = {}
+    if start.method != "given":
+        started = _computed_start(system, solver, runs, values, start)
+        carried = [*map(initial_name, system.pools), *[INPUT_SCALE_NAME] * start.scale_run]
+        values = {
+            **values,
+            **per_period({n: started[n] for n in carried if n in started}, runs),
+        }
+    if not instants and not totals:
+        return [], started
+    solved = solve(system, solver, runs, values, instants, totals, courses=courses)
+    return solved, started
+
+
+def _computed_start(
     system: System, solver: Solver, runs: Sequence[Run], values: Mapping[str, Any], start: Start
 ) -> dict[str, Any]:
     """``initial_<pool>`` for each run, and with a stock ``input_scale`` and ``initial_input``."""
@@ -187,3 +218,11 @@ def _mean_input(
     cycles = [_one_cycle(run) for run in runs]
     lengths = np.array([run.times[0] - run.forcing.times[0] for run in cycles])
     return solve(system, solver, cycles, values, (), [system.carbon_input])[0] / lengths
+
+
+def _rests(run: Run) -> bool:
+    """Whether all that is wanted of a run is its start, under the constants that set it."""
+    forcing = run.forcing
+    is_constant = len(forcing.times) == 1 and not forcing.slopes and not forcing.events
+    is_start = len(run.times) == 1 and run.times[0] == forcing.times[0]
+    return is_constant and is_start and run.spinup is None and run.periods == 1

@@ -7,7 +7,7 @@ import pytest
 import sympy
 
 import pysbm
-from pysbm.solvers import Run, Start, Varying, problem, simulator, stepping, weather
+from pysbm.solvers import Run, Start, Varying, means, problem, stepping, weather
 from pysbm.system import softplus
 from pysbm.system.expressions import symbol
 from pysbm.tables.forcing import Forcing
@@ -228,6 +228,6 @@ def test_pools_handed_on_from_a_run_mean_change_nothing(lengths, monkeypatch):
     assert any(request.stretch for request in requests)
     assert any(request.courses for request in requests) == (len(runs) <= problem.FEW_RUNS)
     monkeypatch.setattr(stepping, "_LEAST_STEPS", np.inf)
-    monkeypatch.setattr(simulator, "FEW_RUNS", 0)
+    monkeypatch.setattr(means, "FEW_RUNS", 0)
     for ours, plain in zip(found, solved()[0], strict=True):
         np.testing.assert_allclose(ours, plain, rtol=1e-11)
