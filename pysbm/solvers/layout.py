@@ -60,6 +60,7 @@ PROGRAM = record(
     "status_place",
     "output_place",
     "output_count",
+    "output_run",  # so many outputs of one time lie together in the results
     "roles",
     "is_linear",
     "is_cycle",  # the results are changes over a span of time, not rates

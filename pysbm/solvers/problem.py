@@ -102,21 +102,22 @@ class Problem:
         values = np.concatenate([np.ones(lookup.value_count - sum(map(len, numbers))), *numbers])
         schedule = build_schedule(reporting, "map", whole, lookup)
         found = run_forward(reporting, values, schedule, taped=False)[0]
-        found = np.moveaxis(found.reshape(terms, reporting.stretch or 1, -1), 1, 2)
+        found = found.reshape(terms, -1, reporting.stretch or 1)
         parts = np.split(found, np.cumsum([len(run.times) for run in whole])[:-1], axis=1)
         drivers = (dict(zip(self.request.columns, part, strict=True)) for part in parts)
         forcings = (replace(run.forcing, times=run.times, drivers=next(drivers)) for run in whole)
         return [run.under(forcing, run.times) for run, forcing in zip(runs, forcings, strict=True)]
 
     def solve(self) -> list[Any]:
-        """One vector per result, or an array of points by layers."""
+        """One vector per result, or an array of points by layers. Stretches lie end to end."""
         flat = self._in_graph() if self.in_graph else self._at_once()
         results, start = [], 0
         for result in (*self.request.instants, *self.request.totals):
             layers = self.request.layers_of(result)
             size = (layers or 1) * self._points
             part = flat if size == self.size else flat[start : start + size]
-            results.append(part.reshape((layers, self._points)).T if layers else part)
+            is_flat = not layers or self.request.stretch
+            results.append(part if is_flat else part.reshape((layers, self._points)).T)
             start += size
         return results
 

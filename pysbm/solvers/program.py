@@ -63,6 +63,7 @@ class Program:
             "status_place": offset(equations.status),
             "output_place": offset(outputs[0]),
             "output_count": _size(outputs),
+            "output_run": request.stretch or 1,
             "roles": self._roles.ctypes.data,
             "keeps_going": request.keeps_going or request.weather == "reporting",
             "takes_many_steps": request.takes_many_steps,

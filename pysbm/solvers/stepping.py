@@ -18,7 +18,7 @@ from pysbm.system import System
 from pysbm.system.expressions import symbol
 from pysbm.tables.forcing import Floats, Forcing
 
-_STRETCH, _STRETCH_IN_LANES, _LEAST_STEPS = 32, 16, 128
+_STRETCH, _STRETCH_IN_LANES, _LEAST_STEPS = 64, 16, 128
 
 
 class Courses(NamedTuple):
@@ -144,15 +144,21 @@ def _solve_in_stretches(
     pools = courses.pools if courses else {}
     given = {name: Varying(course, np.concatenate(course_rows)) for name, course in pools.items()}
     problem = Problem(system, solver, cut, values, [*asked, *totals], stretch=length, courses=given)
-    # Results lie step by step of all stretches, which spares a copy in every gradient.
-    solved = [result.T.ravel() for result in problem.solve()]
-    place = place % length * (slot_count // length) + place // length
+    solved = problem.solve()
 
     def total(rates: Any) -> Any:
-        before = rates[place].cumsum() - rates[place]
+        taken = _picked(rates, place)
+        before = taken.cumsum() - taken
         return (before[point] - before[first]) * step
 
     return [
-        *(r[place[point]] for r in solved[: len(instants)]),
+        *(_picked(r, place[point]) for r in solved[: len(instants)]),
         *map(total, solved[len(instants) :]),
     ]
+
+
+def _picked(vector: Any, places: Integers) -> Any:
+    """A slice, where that serves, spares a gather and a scatter in every gradient."""
+    if len(places) and (np.diff(places) == 1).all():
+        return vector[places[0] : places[-1] + 1]
+    return vector[places]

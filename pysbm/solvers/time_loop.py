@@ -49,6 +49,44 @@ def _look_up(program: Any, kind: int, values: Any, lookup: Any, work: Any) -> No
         inputs[i] = values[lookup[i]]
 
 
+@numba.njit(inline="always")
+def _report(program: Any, outputs: Any, results: Any, points: int, lookup: Any) -> int:
+    """Copy out what is wanted. Returns a lane in which that is not finite, or else -1."""
+    lanes, run, spoilt = program.lanes, program.output_run, -1
+    for first in range(0, program.output_count, run):
+        for lane in range(lanes):
+            if lookup[lane] >= 0:
+                source = after(outputs, first * lanes + lane)
+                target = after(results, first * points + lookup[lane] * run)
+                if not _copied(source, lanes, target, 1, run):
+                    spoilt = lane
+    return spoilt
+
+
+@numba.njit(inline="always")
+def _seed(program: Any, shadows: Any, cotangent: Any, points: int, lookup: Any) -> None:
+    lanes, run = program.lanes, program.output_run
+    for first in range(0, program.output_count, run):
+        for lane in range(lanes):
+            if lookup[lane] >= 0:
+                source = after(cotangent, first * points + lookup[lane] * run)
+                _copied(source, 1, after(shadows, first * lanes + lane), lanes, run)
+
+
+@numba.njit(inline="always")
+def _copied(source: Any, spacing: int, target: Any, target_spacing: int, count: int) -> bool:
+    """Returns whether all was finite. The first case spares a loop, which would cost more."""
+    if count == 1:
+        target[0] = source[0]
+        return source[0] - source[0] == 0.0
+    is_finite = True
+    for i in range(count):
+        value = source[i * spacing]
+        target[i * target_spacing] = value
+        is_finite &= value - value == 0.0
+    return is_finite
+
+
 @numba.njit(**HELPER)
 def _advance(
     program: Any,
@@ -69,7 +107,7 @@ def _advance(
     lanes, work_size = program.lanes, program.work_size * program.lanes
     first, end = first_instruction(schedule, block), first_instruction(schedule, block + 1)
     status = after(work, program.status_place * lanes)
-    outputs, output_count = after(work, program.output_place * lanes), program.output_count
+    outputs = after(work, program.output_place * lanes)
     spare_frame = after(work, program.memory_size * lanes)
     limit = capacity - work_size - (program.largest_frame + 2) * lanes
     for i in range(work_size):
@@ -94,14 +132,9 @@ def _advance(
             tape[position - lanes] = current
             taping = position <= limit
         if kind == OBSERVE and address_of(results):
-            for k in range(output_count):
-                found, own = after(outputs, k * lanes), after(results, k * points)
-                for lane in range(lanes):
-                    point, output = lookup[lane], found[lane]
-                    if point >= 0:
-                        own[point] = output
-                        if output - output != 0.0 and not program.keeps_going:
-                            flags, status[lane] = FAILED, NOT_FINITE
+            spoilt = _report(program, outputs, results, points, lookup)
+            if spoilt >= 0 and not program.keeps_going:
+                flags, status[spoilt] = FAILED, NOT_FINITE
         if flags & AGAIN:
             repeats += 1
             if repeats > program.max_steps + 100 * (current - first):
@@ -139,7 +172,7 @@ def _retreat(
     points = schedule.points
     lanes, work_size = program.lanes, program.work_size * program.lanes
     shadow = after(work, work_size)
-    outputs, output_count = after(shadow, program.output_place * lanes), program.output_count
+    outputs = after(shadow, program.output_place * lanes)
     position -= work_size
     for i in range(work_size):
         work[i], shadow[i] = tape[position + i], 0.0
@@ -150,11 +183,7 @@ def _retreat(
         kind, row, lookup, count = instruction(schedule, current)
         position -= (program.frame_sizes[kind] * count + 1) * lanes
         if kind == OBSERVE:
-            for k in range(output_count):
-                seeds, own = after(outputs, k * lanes), after(cotangent, k * points)
-                for lane in range(lanes):
-                    if lookup[lane] >= 0:
-                        seeds[lane] = own[lookup[lane]]
+            _seed(program, outputs, cotangent, points, lookup)
         _look_up(program, kind, values, lookup, work)
         flags = call(
             program.reverse_kernels[kind], work, after(tape, position), row, program, count

@@ -24,12 +24,23 @@ _SHORT_EXP_SERIES = (
     *(1.0, 0.6931471805599398, 0.24022650696121392, 0.05550410842502943),
     *(0.009618140946655508, 0.001333068409056956, 0.00015741087557095789),
 )
-# 2 atanh(x) / x for |x| <= 1/3, and atan(x) / x for |x| <= tan(pi / 8), both in x squared.
+# 2 atanh(x) / x for |x| <= 1/3, in x squared.
 _ATANH_SERIES = (
     *(2.0, 0.6666666666666615, 0.4000000000018575, 0.28571428545454114, 0.22222224080747674),
     *(0.18181740832504806, 0.1538661404230401, 0.13300374032674625, 0.12110168728069218),
     *(0.0832450651186082, 0.17044163562781398),
 )
+# log(1 + x) / x for x from 0 to 1.
+_LOG1P_SERIES = (
+    *(1.0, -0.4999999999999983, 0.3333333333328737),
+    *(-0.2499999999629711, 0.19999999858320322, -0.16666663527615797),
+    *(0.14285669307034818, -0.12499553064434417, 0.11107881523806983),
+    *(-0.09982441644932967, 0.09017246667781899, -0.08090152620538714),
+    *(0.07050431426409844, -0.057689694353690694, 0.042475920661403245),
+    *(-0.02686179306687635, 0.013890587053256584, -0.005554781530931274),
+    *(0.0015948744385188528, -0.00029055927185997124, 2.5114001900888034e-05),
+)
+# atan(x) / x for |x| <= tan(pi / 8), in x squared.
 _ATAN_SERIES = (
     *(1.0, -0.3333333333332844, 0.1999999999885511, -0.14285714180976467, 0.11111106180455946),
     *(-0.09090773074808414, 0.07689953496306857, -0.06640233930429408, 0.056883492268090106),
@@ -69,7 +80,7 @@ def _exp(x: Node) -> Node:
     return polynomial(rest, (1.0, *_EXP_SERIES)) * apply("into_exponent", biased)
 
 
-def exp_by_table(x: Node) -> Node:
+def _exp_by_table(x: Node) -> Node:
     """With AVX-512, the sixteenth roots of two are at hand, and half the series suffices."""
     weight, factor = graph.split(x, graph.Pace.PARAMETERS)
     doublings = weight * (1 / math.log(2)) * factor
@@ -109,9 +120,13 @@ def tail(x: Node) -> Node:
     return graph.exp(-graph.abs(x))
 
 
-def _softplus(x: Node) -> Node:
+def _softplus(x: Node, is_alone: bool = False) -> Node:
+    """A number alone waits less for twice the series than for a division."""
     ratio = tail(x) / (tail(x) + 2)
-    general = ratio * polynomial(ratio * ratio, _ATANH_SERIES) + where(x < 0, 0.0, x)
+    if is_alone:
+        general = tail(x) * polynomial(tail(x), _LOG1P_SERIES) + where(x < 0, 0.0, x)
+    else:
+        general = ratio * polynomial(ratio * ratio, _ATANH_SERIES) + where(x < 0, 0.0, x)
     return shortcut(x > 34, x, shortcut(x < -37, shortcut(x < -710, 0.0, tail(x)), general))
 
 
@@ -139,3 +154,10 @@ EXPANSIONS: dict[str, Callable[..., Node]] = {
     "softplus": _softplus,
     "arctan": _arctan,
 }
+
+
+def expanded(node: Node, is_alone: bool, has_table: bool) -> Node:
+    """In plain arithmetic, in the form that suits one number, or a vector with AVX-512."""
+    if node.op == "softplus":
+        return _softplus(node.args[0], is_alone)
+    return (_exp_by_table if node.op == "exp" and has_table else EXPANSIONS[node.op])(*node.args)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, MutableMapping, Sequence
 from itertools import batched, zip_longest
 
 from pysbm.solvers.compiler import graph
-from pysbm.solvers.compiler.elementary import EXPANSIONS, exp_by_table, written_out
+from pysbm.solvers.compiler.elementary import EXPANSIONS, expanded, written_out
 from pysbm.solvers.compiler.graph import Node
 from pysbm.solvers.compiler.instructions import Instructions
 from pysbm.solvers.compiler.native import widest_lanes
@@ -109,8 +109,7 @@ class Values(Instructions):
                     self._value(node)
 
     def _expanded(self, node: Node) -> Node:
-        has_table = node.op == "exp" and self.width == _AVX512_LANES == widest_lanes()
-        return (exp_by_table if has_table else EXPANSIONS[node.op])(*node.args)
+        return expanded(node, self.width == 1, self.width == _AVX512_LANES == widest_lanes())
 
     def _address(self, place: Node) -> str:
         buffer, offset = place.data

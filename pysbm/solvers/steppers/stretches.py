@@ -5,11 +5,12 @@ they feed each other, and only what a pool does to itself goes step by step: all
 whole gradient but for one linear recurrence, is done for several steps in each instruction.
 """
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 
 from pysbm.solvers.compiler import graph
 from pysbm.solvers.compiler.derivatives import slopes
-from pysbm.solvers.compiler.elementary import EXPANSIONS
+from pysbm.solvers.compiler.elementary import EXPANSIONS, tail
 from pysbm.solvers.compiler.graph import ZERO, Node, Pace, Recurrence, where
 from pysbm.solvers.compiler.kernels import Kernel
 from pysbm.solvers.layout import STEP
@@ -46,6 +47,7 @@ def stepper(equations: Equations) -> Stepper:
         updates[place] = where(taken, result, ZERO)
     values = graph.walk(graph.unsteered([*updates.values()]))
     costly = [node for node in values if node.op in EXPANSIONS and node.layers and node.active]
+    costly += [tail(node.args[0]) for node in costly if node.op == "softplus"]  # for its slope
     return Stepper({STEP: Kernel(updates=updates, remember=costly, when=equations.is_stepping)})
 
 
@@ -114,7 +116,7 @@ def _follow(pools: Vector, news: Vector, starts: Vector) -> Vector:
 
 
 def _recur(pools: Vector, news: Vector, starts: Sequence[Node]) -> Vector:
-    carried = [graph.placeholder() for _ in pools]
+    carried, news = [graph.placeholder() for _ in pools], _latest_factor_last(pools, news)
     serial, inputs = set(pools), dict.fromkeys(starts)
     for node in graph.walk(news):
         if not serial.isdisjoint(node.args):
@@ -129,3 +131,26 @@ def _recur(pools: Vector, news: Vector, starts: Sequence[Node]) -> Vector:
     results = graph.substitute(news, given | entering)
     recurrence = Recurrence(list(given.values()), carried, results, 1)
     return graph.sweep(recurrence, list(given), pools[0].layers)
+
+
+def _latest_factor_last(pools: Vector, news: Vector) -> Vector:
+    """Regroup products, so that a step waits for one multiplication where it waited for several."""
+    waits, rebuilt = dict.fromkeys(pools, 1), {pool: pool for pool in pools}
+
+    def factors(node: Node) -> Vector:
+        is_square = node.op == "mul" and node.args[0] is node.args[1]
+        if node in waits and node.op in ("mul", "neg") and not is_square:
+            signs = [graph.MINUS_ONE] * (node.op == "neg")
+            return [*signs, *(factor for arg in node.args for factor in factors(arg))]
+        return [node]
+
+    for node in graph.walk(news):
+        if not any(arg in waits for arg in node.args):
+            continue
+        waits[node] = 1 + max(waits.get(arg, 0) for arg in node.args)
+        if node.op == "mul" and len(factors(node)) > 1:
+            ordered = sorted(factors(node), key=lambda factor: waits.get(factor, 0))
+            rebuilt[node] = math.prod((rebuilt.get(f, f) for f in ordered), start=graph.ONE)
+        else:
+            [rebuilt[node]] = graph.substitute([node], {a: rebuilt.get(a, a) for a in node.args})
+    return [rebuilt.get(new, new) for new in news]
