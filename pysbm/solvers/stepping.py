@@ -18,7 +18,7 @@ from pysbm.system import System
 from pysbm.system.expressions import symbol
 from pysbm.tables.forcing import Floats, Forcing
 
-_STRETCH, _STRETCH_IN_LANES, _LEAST_STEPS = 64, 16, 128
+_STRETCH, _LEAST_STEPS = 64, 128
 
 
 class Courses(NamedTuple):
@@ -114,7 +114,7 @@ def _solve_in_stretches(
 ) -> list[Any]:
     """Solve runs whose rows are steps, several steps to a row. Totals are summed afterwards."""
     step, cut, places, points, firsts = system.step or 0.0, [], [], [], []
-    length, course_rows = _STRETCH if len(runs) <= FEW_RUNS else _STRETCH_IN_LANES, []
+    length, course_rows = _STRETCH if len(runs) <= FEW_RUNS else 1, []
     step_count = slot_count = 0
     for number, run in enumerate(runs):
         start = run.forcing.times[0]

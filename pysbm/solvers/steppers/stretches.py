@@ -21,6 +21,25 @@ from pysbm.solvers.steppers.linear import Vector
 
 
 def stepper(equations: Equations) -> Stepper:
+    updates = _one_step(equations) if equations.request.stretch == 1 else _many_steps(equations)
+    values = graph.walk(graph.unsteered([*updates.values()]))
+    costly = [node for node in values if node.op in EXPANSIONS and node.layers and node.active]
+    costly += [tail(node.args[0]) for node in costly if node.op == "softplus"]  # for its slope
+    return Stepper({STEP: Kernel(updates=updates, remember=costly, when=equations.is_stepping)})
+
+
+def _one_step(equations: Equations) -> dict[Node, Node]:
+    """Runs that fill the lanes take stretches of one step, whose results come with it."""
+    pools = [graph.spread(place, 1) for place in equations.pools]
+    news = (graph.total(new, 1) for new in equations.stepped(pools))
+    results = equations.read(equations.latest, pools, equations.begin)
+    return {
+        **dict(zip(equations.pools, news, strict=True)),
+        **dict(zip(equations.latest.values(), results, strict=True)),
+    }
+
+
+def _many_steps(equations: Equations) -> dict[Node, Node]:
     steps, places = equations.request.stretch, equations.pools
     holes = [
         equations.courses.get(name) or graph.load("hole", i, steps, Pace.STATE, place.active)
@@ -45,10 +64,7 @@ def stepper(equations: Equations) -> Stepper:
         equations.latest.values(), graph.substitute(results, courses), strict=True
     ):
         updates[place] = where(taken, result, ZERO)
-    values = graph.walk(graph.unsteered([*updates.values()]))
-    costly = [node for node in values if node.op in EXPANSIONS and node.layers and node.active]
-    costly += [tail(node.args[0]) for node in costly if node.op == "softplus"]  # for its slope
-    return Stepper({STEP: Kernel(updates=updates, remember=costly, when=equations.is_stepping)})
+    return updates
 
 
 def _in_feeding_order(moved: Mapping[Node, Node], results: Vector) -> Iterator[Vector]:
