@@ -240,7 +240,7 @@ def against_rothc_py(folder: Path | None) -> list[tuple[str, float, float | None
     soc = given.solve(case.times, start | {"k_HUM": k}, case.start, data)["soc"]
     ready = partial(pytensor.function([k], soc, mode="FAST_COMPILE"), 0.02)
     calls = {"job": job, "from tables": from_tables, "ready": ready}
-    ours = harness.time_interleaved({n: harness.repeated(call) for n, call in calls.items()}, 1)
+    ours = harness.time_interleaved({n: harness.repeated(call) for n, call in calls.items()}, 7)
     rows = [
         ("equilibrium and run, from the tables", whole, ours["job"]),
         ("run alone, from the tables", run_alone, ours["from tables"]),

@@ -65,6 +65,7 @@ PROGRAM = record(
     "is_linear",
     "is_cycle",  # the results are changes over a span of time, not rates
     "keeps_going",  # past runs that fail
+    "has_fixed_step",
     "takes_many_steps",  # in one call, and has kernels of its own for taping
     "stepper",  # what a library's stepper needs to know
     kernels=(np.int64, len(KINDS)),
@@ -120,7 +121,7 @@ def tape_sizes(program: Any, schedule: Any) -> tuple[int, int]:
         numbers += schedule["calls"][kind] * (frame + 1) * (frame > 0 or kind <= OBSERVE)
     size, start = numbers * program["lanes"], 1 + CACHE_LINE + schedule["blocks"]
     # Where steps are that cheap, a tape of a few blocks costs more in memory traffic than it saves.
-    is_futile = program["takes_many_steps"] and size > 2 * _LARGEST_TAPE
+    is_futile = program["has_fixed_step"] and size > 2 * _LARGEST_TAPE
     return start + (0 if is_futile else min(size, _LARGEST_TAPE)), CACHE_LINE + size // schedule[
         "blocks"
     ]

@@ -66,6 +66,7 @@ class Program:
             "output_run": request.stretch or 1,
             "roles": self._roles.ctypes.data,
             "keeps_going": request.keeps_going or request.weather == "reporting",
+            "has_fixed_step": request.system.step is not None,
             "takes_many_steps": request.takes_many_steps,
             "is_cycle": request.advances,
             "is_linear": bool(request.unknowns) and equations.is_linear,
