@@ -12,11 +12,13 @@ from dataclasses import dataclass, field
 from pysbm.solvers.compiler import graph
 from pysbm.solvers.compiler.graph import Node
 from pysbm.solvers.compiler.native import widest_lanes
+from pysbm.solvers.compiler.order import in_order
 from pysbm.solvers.compiler.values import Values
 
 type _Body = Callable[[list[str]], list[str]]
 
 _READ_AHEAD = {"frame": 64, "row": 128}
+_LEAST_FRAME_AHEAD = 100
 
 
 @dataclass
@@ -49,15 +51,16 @@ class _Writer(Values):
         stores = [(place, graph.spread(value, place.layers)) for place, value in routine.stores]
         nodes = graph.walk([*(value for _, value in stores), *routine.flags.values()])
         self.places = [*(n for n in nodes if n.op == "load"), *(place for place, _ in stores)]
-        ends = [p.data[1] + (p.layers or 1) for p in self.places if p.data[0] == "frame"]
-        self.next_frame = routine.direction * (max(ends, default=0) + 2)  # past the markers
         if routine.strides:
             flags = self._write_steps(routine, nodes)
         else:
+            ends = [p.data[1] + (p.layers or 1) for p in self.places if p.data[0] == "frame"]
+            past_markers = max(ends, default=0) + 2
+            self.frame_ahead = routine.direction * max(past_markers, _LEAST_FRAME_AHEAD)
             if any(node.layers for node in nodes):
                 self._write_passes(nodes, [store for store in stores if store[0].layers])
             else:
-                self._prefetch(routine)
+                self._prefetch(routine, "row")
             self._write_numbers(nodes, [store for store in stores if not store[0].layers])
             flags = self._flags(routine.flags)
         self.lines += [f"ret i64 {flags}", "}"]
@@ -67,13 +70,14 @@ class _Writer(Values):
                 f"{label} = private constant [{node.layers} x {self.real}] [{entries}]"
             )
 
-    def _prefetch(self, routine: Routine) -> None:
+    def _prefetch(self, routine: Routine, *buffers: str) -> None:
         """With many sites, the tape and the rows stream from memory: ask for later steps' now."""
-        for buffer, distance in _READ_AHEAD.items() if self.lanes > 1 else ():
+        for buffer in buffers if self.lanes > 1 else ():
             used = [place.data[1] for place in self.places if place.data[0] == buffer]
             size = routine.strides.get(buffer, max(used, default=-2) + 2) if used else 0
             for offset in range(0, size, max(1, 8 // self.lanes)):
-                self._fetch(self._pointer(buffer, offset + routine.direction * distance, False))
+                ahead = offset + routine.direction * _READ_AHEAD[buffer]
+                self._fetch(self._pointer(buffer, ahead, layered=False))
 
     def _write_steps(self, routine: Routine, nodes: Sequence[Node]) -> str:
         """Between steps, the memory stays in registers: a store costs as much as two products."""
@@ -85,7 +89,7 @@ class _Writer(Values):
             for buffer, stride in routine.strides.items():
                 offset = self._do(f"mul i64 {self.layer}, {stride}")
                 self.buffers[buffer] = self._pointer(buffer, offset, layered=False)
-            self._prefetch(routine)
+            self._prefetch(routine, "frame", "row")
             now = {place.data: value for place, value in zip(held, entering, strict=True)}
             self.values.update({n: now[n.data] for n in nodes if n.op == "load" and n.data in now})
             self._write_numbers(nodes, moving)
@@ -103,11 +107,15 @@ class _Writer(Values):
         """Store each value as soon as it is known, which frees its register."""
         loads = [node for node in nodes if node.op == "load" and not node.layers]
         self._take_turns([node for node in nodes if node.op == "exp" and not node.layers])
+        places: dict[Node, list[Node]] = {}
         for place, value in stores:
-            overwritten = (node for node in loads if node.data == place.data)
-            for node in graph.walk([value, *overwritten], self.values.__contains__):
-                self._value(node)
-            self._store(self.values[value], self._address(place))
+            places.setdefault(value, []).append(place)
+        for node in in_order([*places], self._needs_nothing_first):
+            self._value(node)
+            for place in places.get(node, ()):
+                for overwritten in (load for load in loads if load.data == place.data):
+                    self._value(overwritten)
+                self._store(self.values[node], self._address(place))
 
     def _write_passes(self, nodes: Sequence[Node], stores: Sequence[tuple[Node, Node]]) -> None:
         passes: dict[Node, int] = {}

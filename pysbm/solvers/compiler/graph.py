@@ -30,13 +30,14 @@ class Pace(IntEnum):
 class Node:
     """``op`` applied to ``args``. It is ``active`` if gradients pass through it."""
 
-    __slots__ = ("__weakref__", "active", "args", "data", "layers", "op", "pace")
+    __slots__ = ("__weakref__", "active", "args", "data", "depth", "layers", "op", "pace")
 
     def __init__(
         self, op: str, args: tuple["Node", ...], data: Any, layers: int, pace: Pace, active: bool
     ) -> None:
         self.op, self.args, self.data = op, args, data
         self.layers, self.pace, self.active = layers, pace, active
+        self.depth: int = max((arg.depth + 1 for arg in args if arg.pace == Pace.STATE), default=0)
 
     def __add__(self, other: Value) -> "Node":
         return apply("add", self, other)
@@ -217,9 +218,10 @@ def add_up(values: Iterable[Value], lifted: Pace = Pace.DRIVERS) -> Node:
         weight, factor = split(value, lifted)
         weights[factor] = weights.get(factor, ZERO) + weight
     sums: dict[Node, Node] = {}
-    for factor, weight in weights.items():
+    for factor, weight in sorted(weights.items(), key=lambda term: term[0].depth):
         sums[weight] = sums.get(weight, ZERO) + factor
-    return sum((weight * factor for weight, factor in sums.items()), ZERO)
+    terms = (weight * factor for weight, factor in sums.items())
+    return sum(sorted(terms, key=lambda term: term.depth), ZERO)
 
 
 def split(term: Node, lifted: Pace) -> tuple[Node, Node]:

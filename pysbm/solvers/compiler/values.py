@@ -9,6 +9,7 @@ from pysbm.solvers.compiler.elementary import EXPANSIONS, expanded, written_out
 from pysbm.solvers.compiler.graph import Node
 from pysbm.solvers.compiler.instructions import Instructions
 from pysbm.solvers.compiler.native import widest_lanes
+from pysbm.solvers.compiler.order import in_order
 
 _ARITHMETIC = {"add": "fadd", "sub": "fsub", "mul": "fmul"}
 _COMPARISONS = {"less": "olt", "at_most": "ole"}
@@ -17,12 +18,15 @@ _AVX512_LANES, _CHAINS = 8, 5
 
 
 class Values(Instructions):
-    """``layer`` counts the passes of the present loop, and ``next_frame`` is what to prefetch."""
+    """``layer`` counts the passes of the present loop.
+
+    Each use of the frame prefetches the number that lies ``frame_ahead`` of it.
+    """
 
     def __init__(self, name: str, lanes: int, work_size: int) -> None:
         super().__init__(name, lanes)
         self.name, self.lanes, self.work_size = name, lanes, work_size
-        self.number, self.layer, self.scratch_size, self.next_frame = self.real, "0", 0, 0
+        self.number, self.layer, self.scratch_size, self.frame_ahead = self.real, "0", 0, 0
         self.values: MutableMapping[Node, str] = {}
         self.scalars: Mapping[Node, str] = {}  # outside a loop that takes several layers at once
         self.arrays: dict[object, int] = {}
@@ -33,6 +37,10 @@ class Values(Instructions):
         if node not in self.values:
             self.values[node] = self._compute(node)
         return self.values[node]
+
+    def _needs_nothing_first(self, node: Node) -> bool:
+        """A shortcut works out its own arguments, if it has to."""
+        return node in self.values or node.op == "shortcut"
 
     def _compute(self, node: Node) -> str:
         op, real = node.op, self.real
@@ -94,6 +102,8 @@ class Values(Instructions):
         for label, choice in zip(labels, choices, strict=True):
             self.values, self.masks = ChainMap({}, values), ChainMap({}, masks)
             self._open(label)
+            for node in in_order([choice], self._needs_nothing_first):
+                self._value(node)
             arrivals.append(f"[{self._value(choice)}, %{self.block}]")
             self.lines.append(f"br label {joined}")
         self.values, self.masks = values, masks
@@ -115,8 +125,8 @@ class Values(Instructions):
         buffer, offset = place.data
         if buffer == "shadow":
             buffer, offset = "work", offset + self.work_size
-        if buffer == "frame" and place.layers and self.width > 1:
-            self._fetch(self._pointer(buffer, offset + self.next_frame, layered=True))
+        if buffer == "frame" and self.frame_ahead and self.width > 1:
+            self._fetch(self._pointer(buffer, offset + self.frame_ahead, layered=place.layers > 0))
         return self._pointer(buffer, offset, layered=place.layers > 0)
 
     def _element(self, node: Node, distance: int = 0) -> str:
