@@ -166,6 +166,11 @@ class _Column:
         return holes.sweep(previous, up, -1, self.layers)
 
 
+def has_positive_pivots(matrix: Matrix) -> Node:
+    pivots = (row[i] > 0 for i, row in enumerate(_Factors.of(matrix).rows))
+    return reduce(operator.and_, pivots)
+
+
 def is_banded(state: Vector, found: Sequence[Slopes]) -> bool:
     """Whether the rates in each layer depend on its neighbours alone."""
     layered = (row for place, row in zip(state, found, strict=False) if place.layers)
@@ -189,7 +194,8 @@ class ShiftedJacobian:
         rough: bool = False,
     ) -> None:
         self.slopes = found = slopes(rates, state)
-        self.rough = rough
+        self.state, self.rough = state, rough
+        self._active_border: Matrix = []
         held = graph.detached if detached else graph.as_node
         self.layers = max(place.layers for place in state)
         self.layered = [i for i, place in enumerate(state) if place.layers]
@@ -216,7 +222,8 @@ class ShiftedJacobian:
             above, own, below = (block(self.layered, self.layered, d) for d in (-1, 0, 1))
             kind = _Adjugate if rough and len(own) <= 3 else _Factors
             self.column = _Column(above, own, below, self.layers, kind)
-            self.border = [[*map(held, self._border_row(rates[i], state))] for i in self.single]
+            self._active_border = [self._border_row(rates[i], state) for i in self.single]
+            self.border = [[*map(held, row)] for row in self._active_border]
             edges = _transposed(block(self.layered, self.single))
             self.responses = [self.column.solve(edge) for edge in edges]
             for row, border in zip(corner, self.border, strict=True):
@@ -250,6 +257,29 @@ class ShiftedJacobian:
         ]
         half = graph.add_up(graph.total(pivot < 0, pivot.layers) for pivot in pivots) * 0.5
         return graph.floor(half) < half
+
+    def solve_implicitly(self, right: Sequence[Node]) -> Vector:
+        """For a ``detached`` one: the solution, with its whole gradient all the same.
+
+        That follows from the equations that it meets, for one more solve. Going back through the
+        factorisation would cost several.
+        """
+        solution = dict(zip(self.state, map(graph.detached, self.solve(right)), strict=True))
+        moved = [
+            value
+            + sum(
+                slope * graph.shift(solution[place], distance, self.layers)
+                if distance
+                else slope * solution[place]
+                for (place, distance), slope in found.items()
+                if distance is not None
+            )
+            for value, found in zip(right, self.slopes, strict=True)
+        ]
+        layered = [solution[self.state[i]] for i in self.layered]
+        for i, border in zip(self.single, self._active_border, strict=False):
+            moved[i] -= graph.total(_dot(border, layered), self.layers)
+        return [*map(graph.steered, solution.values(), self.solve(moved))]
 
     def solve(self, right: Sequence[Node]) -> Vector:
         single = [right[i] for i in self.single]

@@ -66,7 +66,7 @@ def stepper(equations: Equations) -> Stepper:
 def rodas(equations: Equations, time: Node, step: Node) -> Trial:
     state = equations.state
     rates = equations.rates(state, time)
-    jacobian = ShiftedJacobian((1 / step) * (1 / _GAMMA), rates, state)
+    jacobian = ShiftedJacobian((1 / step) * (1 / _GAMMA), rates, state, detached=True)
     drift = [found.get((time, 0), ZERO) for found in slopes(rates, [time])]
     stages: list[Vector] = []
     for weights, corrections, fraction, drift_weight in zip(
@@ -76,6 +76,6 @@ def rodas(equations: Equations, time: Node, step: Node) -> Trial:
         right = [value * (step * drift_weight) for value in drift]
         right = combine(right, [correction / step for correction in corrections], stages)
         trial_rates = equations.rates(trial, time + step * fraction)
-        stages.append(jacobian.solve([a + b for a, b in zip(right, trial_rates, strict=True)]))
+        stages.append(jacobian.solve_implicitly(combine(right, [1.0], [trial_rates])))
     remember = [*(value for stage in stages for value in stage), *jacobian.factors]
     return Trial(combine(trial, [1.0], stages[-1:]), stages[-1], remember=remember)
