@@ -14,12 +14,13 @@ from numba.extending import intrinsic, register_jitable
 
 from pysbm.caches import guards
 
-# The kinds of kernel. The time loop calls the first eight, in this order, at each node in time.
-PARAMETERS, START, OBSERVE, JUMP, ENTER, PLAN, REFINE, STEP, RATES, RELEASE = KINDS = range(10)
+# The kinds of kernel. The time loop calls the first nine, in this order, at each node in time.
+KINDS = range(11)
+PARAMETERS, START, OBSERVE, JUMP, ENTER, PLAN, STRIDE, REFINE, STEP, RATES, RELEASE = KINDS
 _KIND_COUNT = len(KINDS)
 
 # The bits that a kernel returns.
-AGAIN, NEEDS_NEXT, FAILED, KEEP = 1, 2, 4, 8
+AGAIN, NEEDS_NEXT, NEEDS_SECOND, FAILED, KEEP = 1, 2, 4, 8, 16
 
 # Why a solve failed.
 NOT_FINITE, STEP_TOO_SMALL, TOO_MANY_STEPS, NO_EQUILIBRIUM, LIBRARY_GAVE_UP = range(1, 6)

@@ -20,6 +20,7 @@ from pysbm.solvers.layout import (
     KEEP,
     LIBRARY_GAVE_UP,
     NEEDS_NEXT,
+    NEEDS_SECOND,
     NOT_FINITE,
     OBSERVE,
     PARAMETERS,
@@ -140,7 +141,7 @@ def _advance(
             if repeats > program.max_steps + 100 * (current - first):
                 flags, status[0] = FAILED, TOO_MANY_STEPS
         else:
-            current += 1 if flags & NEEDS_NEXT else 2
+            current += 1 if flags & NEEDS_NEXT else 2 if flags & NEEDS_SECOND else 3
     if program.kernels[RELEASE]:
         call(program.kernels[RELEASE], work, spare_frame, row, program)
 

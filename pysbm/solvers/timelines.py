@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pysbm.solvers import layout
-from pysbm.solvers.layout import ENTER, JUMP, OBSERVE, PARAMETERS, PLAN, REFINE, START, STEP
+from pysbm.solvers.layout import ENTER, JUMP, OBSERVE, PARAMETERS, PLAN, REFINE, START, STEP, STRIDE
 from pysbm.solvers.request import Request
 from pysbm.solvers.runs import Run
 from pysbm.solvers.settings import LIBRARY_METHODS
@@ -83,7 +83,7 @@ def block_of(request: Request, method: str, *timelines: Timeline) -> Block:
         else:
             due[:, ENTER] = renewed
             due[:, PLAN] = renewed | due[:, JUMP] if method in LIBRARY_METHODS else True
-            due[:, REFINE] = method == "switching"
+            due[:, STRIDE] = due[:, REFINE] = method == "switching"
     due[-1, JUMP:] = False
     if request.takes_many_steps:
         due[:, STEP] &= due[:, :STEP].any(axis=1) | (node % layout.MOST_STEPS == 0)

@@ -12,7 +12,7 @@ from pysbm.solvers.compiler import graph
 from pysbm.solvers.compiler.derivatives import pull_back
 from pysbm.solvers.compiler.emit import Routine
 from pysbm.solvers.compiler.graph import ONE, ZERO, Node, Pace, where
-from pysbm.solvers.layout import AGAIN, FAILED, KEEP, NEEDS_NEXT
+from pysbm.solvers.layout import AGAIN, FAILED, KEEP, NEEDS_NEXT, NEEDS_SECOND
 
 
 class Memory:
@@ -50,8 +50,9 @@ class Kernel:
         Values that are cheaper to keep on the tape than to compute again.
     guarded
         Places whose value may go unused. It then passes no gradient, even if its slope is infinite.
-    again, needs_next, failed
-        Ask the time loop to repeat this kernel, to call the next one, or to give up.
+    again, needs_next, needs_second, failed
+        Ask the time loop to repeat this kernel, to call the next one, failing that to call the one
+        after it, or to give up.
     row_size
         If given, one call takes the steps of several rows.
     """
@@ -64,13 +65,14 @@ class Kernel:
     when: Node = ONE
     again: Node = ZERO
     needs_next: Node = ONE
+    needs_second: Node = ONE
     failed: Node = ZERO
     row_size: int = 0
 
     @property
     def values(self) -> list[Node]:
         assigned = (*self.updates.values(), *self.results.values(), *self.control.values())
-        flags = (self.when, self.again, self.needs_next, self.failed)
+        flags = (self.when, self.again, self.needs_next, self.needs_second, self.failed)
         return [*assigned, *self.remember, *flags]
 
     def with_values(self, values: Sequence[Node]) -> Self:
@@ -84,6 +86,9 @@ class Kernel:
             return new[part] if isinstance(part, Node) else part
 
         return replace(self, **{f.name: renewed(getattr(self, f.name)) for f in fields(self)})
+
+    def setting(self, control: Mapping[Node, Node]) -> Self:
+        return replace(self, control={**self.control, **control})
 
     def untaped(self) -> Self:
         """The same assignments, with nothing kept to undo them."""
@@ -133,6 +138,7 @@ class Kernel:
             {
                 AGAIN: self.again,
                 NEEDS_NEXT: self.needs_next,
+                NEEDS_SECOND: self.needs_second,
                 FAILED: self.failed,
                 KEEP: self.when if self.updates or self.results else ZERO,
             },

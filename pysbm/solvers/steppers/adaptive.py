@@ -5,9 +5,10 @@ One attempt at a step is one kernel, which the time loop repeats until the inter
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from pysbm.solvers.compiler import graph
-from pysbm.solvers.compiler.derivatives import slopes
+from pysbm.solvers.compiler.derivatives import Slopes, slopes
 from pysbm.solvers.compiler.graph import ONE, ZERO, Node, where
 from pysbm.solvers.compiler.kernels import Kernel
 from pysbm.solvers.layout import NOT_FINITE, STEP_TOO_SMALL
@@ -20,7 +21,7 @@ _SAFETY, _MOST_GROWTH, _MOST_SHRINKAGE = 0.9, 6.0, 0.2
 
 @dataclass(frozen=True)
 class Trial:
-    """A fifth-order method's new state, its error, and what is worth keeping on the tape."""
+    """A method's new state, its error, and what is worth keeping on the tape."""
 
     state: Vector
     errors: Vector
@@ -41,15 +42,19 @@ class Pacing:
         self.span = equations.end - equations.begin
         self.remaining = self.span - self.elapsed
 
-    def fastest_rate(self) -> Node:
-        """About the largest eigenvalue of the Jacobian, whatever the units of the pools."""
+    @cached_property
+    def jacobian(self) -> dict[Node, Slopes]:
+        """By pool, the slopes of its rate as the interval begins."""
         pools = self.equations.pools
         rates = self.equations.rates(self.equations.state, self.equations.begin)[: len(pools)]
-        found = dict(zip(pools, slopes(rates, pools), strict=True))
+        return dict(zip(pools, slopes(rates, pools), strict=True))
+
+    def fastest_rate(self) -> Node:
+        """About the largest eigenvalue of the Jacobian, whatever the units of the pools."""
         products = (
-            graph.abs(slope * found[other].get((pool, 0), ZERO))
-            for pool in pools
-            for (other, distance), slope in found[pool].items()
+            graph.abs(slope * self.jacobian[other].get((pool, 0), ZERO))
+            for pool, found in self.jacobian.items()
+            for (other, distance), slope in found.items()
             if distance == 0
         )
         return graph.sqrt(graph.add_up(graph.total(value, value.layers) for value in products))
@@ -67,8 +72,14 @@ class Pacing:
             }
         )
 
-    def attempt(self, method: Method, chosen: Node = ONE, longest: Node | None = None) -> Kernel:
-        """Try one step in the ``chosen`` lanes."""
+    def attempt(
+        self, method: Method, shortest: Node | None = None, longest: Node | None = None
+    ) -> Kernel:
+        """Try one step. A lane that needs one under the ``shortest`` is left to a later kernel."""
+
+        def suits(proposal: Node) -> Node:
+            return ONE if shortest is None else proposal > shortest
+
         equations = self.equations
         time = graph.frozen(equations.begin + self.elapsed)
         # A system at rest shows no error at any step size, but its gradients still change. Steps
@@ -77,27 +88,27 @@ class Pacing:
         wanted = wanted if longest is None else smaller(wanted, longest)
         pieces = graph.floor(self.remaining / wanted + 0.95)
         is_last = pieces < 2
-        step = graph.frozen(where(is_last, self.remaining, self.remaining / pieces))
+        step = where(is_last, self.remaining, self.remaining / pieces)
+        step = graph.frozen(graph.shortcut(is_last, self.remaining, step))
 
         trial = method(equations, time, step)
-        peak = _larger(self.peak, _mean(map(graph.abs, trial.state[: len(equations.pools)])))
+        peak = larger(self.peak, _mean(map(graph.abs, trial.state[: len(equations.pools)])))
         square = self._squared_error(trial, peak)
-        running = chosen & (self.remaining > 0)
+        running = suits(self.proposal) & (self.remaining > 0)
         accepted = running & (square <= 1)
         factor = graph.apply("rough_inverse_tenth_root", square) * _SAFETY
-        following = step * _larger(
+        following = step * larger(
             smaller(factor, graph.as_node(_MOST_GROWTH)), graph.as_node(_MOST_SHRINKAGE)
         )
         # A step cut short by the end of the interval says little about the next.
-        following = where(is_last & (factor >= 1), _larger(wanted, following), following)
-        stalled = running & ~accepted & (step < _larger(self.elapsed * 1e-15, self.span * 1e-25))
+        following = where(is_last & (factor >= 1), larger(wanted, following), following)
+        stalled = running & ~accepted & (step < larger(self.elapsed * 1e-15, self.span * 1e-25))
         reason = where(square < float("inf"), STEP_TOO_SMALL, NOT_FINITE)
+        elapsed = where(accepted, where(is_last, self.span, self.elapsed + step), self.elapsed)
         return Kernel(
             updates=dict(zip(equations.state, trial.state, strict=True)),
             control={
-                self.elapsed: where(
-                    accepted, where(is_last, self.span, self.elapsed + step), self.elapsed
-                ),
+                self.elapsed: elapsed,
                 self.proposal: where(running, following, self.proposal),
                 self.opening: where(accepted & (self.elapsed <= 0), following, self.opening),
                 self.peak: where(accepted, peak, self.peak),
@@ -105,7 +116,8 @@ class Pacing:
             },
             remember=trial.remember,
             when=accepted,
-            again=running & ~(accepted & is_last),
+            again=running & ~(accepted & is_last) & suits(following),
+            needs_next=ONE if shortest is None else elapsed < self.span,
             failed=stalled,
         )
 
@@ -114,7 +126,7 @@ class Pacing:
         limits, pools = self.limits, len(self.equations.pools)
         floor = 1e-300 + (limits.atol / limits.rtol if limits.atol else peak * SMALL_POOL)
         pairs = list(zip(self.equations.state, trial.state, strict=True))
-        sizes = [_larger(graph.abs(old), graph.abs(new)) for old, new in pairs[:pools]]
+        sizes = [larger(graph.abs(old), graph.abs(new)) for old, new in pairs[:pools]]
         # Totals are differenced afterwards, so their error is judged against what they gain.
         sizes += [graph.abs(new - old) + graph.abs(new) * 0.01 for old, new in pairs[pools:]]
         errors = list(trial.errors)
@@ -136,7 +148,7 @@ def combine(start: Vector, weights: Sequence[graph.Value], stages: Sequence[Vect
     return start
 
 
-def _larger(left: Node, right: Node) -> Node:
+def larger(left: Node, right: Node) -> Node:
     return where(left > right, left, right)
 
 

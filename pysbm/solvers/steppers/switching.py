@@ -1,78 +1,112 @@
 """Explicit steps across intervals over which a system is not stiff, Rosenbrock across the rest.
 
-Between daily or monthly drivers most soil models are not stiff, and an explicit step costs half as
-much. The explicit pair is that of Tsitouras (2011, Comput. Math. Appl. 62, 770).
+Between daily drivers most soil models are not stiff, and one short explicit step will do. Between
+monthly ones their fastest pool relaxes after each jump, and one stride may cross all of that.
 """
 
+import math
 from dataclasses import replace
 
-from pysbm.solvers.compiler.graph import ZERO, Node
-from pysbm.solvers.layout import PLAN, REFINE, STEP
+from pysbm.solvers.compiler import graph
+from pysbm.solvers.compiler.graph import ZERO, Node, where
+from pysbm.solvers.compiler.kernels import Kernel, Memory
+from pysbm.solvers.layout import PLAN, REFINE, STEP, STRIDE
 from pysbm.solvers.lowering import Equations
-from pysbm.solvers.steppers.adaptive import Pacing, Trial, combine, smaller
+from pysbm.solvers.steppers import explicit
+from pysbm.solvers.steppers.adaptive import Pacing, larger, smaller
 from pysbm.solvers.steppers.base import Stepper
-from pysbm.solvers.steppers.linear import Vector
+from pysbm.solvers.steppers.linear import has_positive_pivots
 from pysbm.solvers.steppers.rosenbrock import rodas
 
-_WEIGHTS = (
-    (),
-    (0.161,),
-    (-0.008480655492356989, 0.335480655492357),
-    (2.897153057105493, -6.359448489975075, 4.362295432869581),
-    (5.325864828439257, -11.748883564062828, 7.495539342889836, -0.09249506636175525),
-    (
-        5.86145544294642,
-        -12.92096931784711,
-        8.159367898576159,
-        -0.071584973281401,
-        -0.028269050394068383,
-    ),
-    (
-        0.09646076681806523,
-        0.01,
-        0.4798896504144996,
-        1.379008574103742,
-        -3.290069515436081,
-        2.324710524099774,
-    ),
-)
-_TIMES = (0.0, 0.161, 0.327, 0.9, 0.9800255409045097, 1.0, 1.0)
-_ERROR_WEIGHTS = (
-    *(-0.00178001105222577714, -0.0008164344596567469, 0.007880878010261995),
-    *(-0.1447110071732629, 0.5823571654525552, -0.45808210592918697, 1 / 66),
-)
-# In units of the fastest time scale: the longest stable step, and the longest interval worth it.
-_STABLE_STEP, _LONGEST_INTERVAL = 3.0, 40.0
+# In time scales of the fastest decay, the longest interval that is worth explicit steps.
+_LONGEST_INTERVAL = 40.0
 # Steps this far below the stable one mean that the system has stiffened within the interval.
 _STIFFENED = 1e-2
+# A tighter tolerance would reject most strides, so they are not even compiled.
+_TIGHTEST_FOR_STRIDES = 1e-5
+_STRIDE_COST = 2.8  # in short steps
+# The cost of the method in use is an average over about so many intervals. That of the other
+# fades in each, so that it is tried again in the end.
+_RECENT, _FADING = 5.0, 0.98
 
 
 def stepper(equations: Equations) -> Stepper:
-    pacing, longest, is_explicit = (
-        Pacing(equations),
-        equations.memory.place(),
-        equations.memory.place(),
-    )
-    plan, rate = pacing.plan(), pacing.fastest_rate()
-    is_mild = rate * pacing.span <= _LONGEST_INTERVAL
-    control = {
-        longest: _STABLE_STEP * pacing.span / (rate * pacing.span + 1e-3),
-        is_explicit: is_mild,
+    pacing, place = Pacing(equations), equations.memory.place
+    plan, span, shortest, longest = pacing.plan(), pacing.span, place(), place()
+    stiffness = pacing.fastest_rate() * span
+    is_mild, time_scale = stiffness <= _LONGEST_INTERVAL, span / (stiffness + 1e-3)
+    stable = explicit.SHORT_REACH * time_scale
+    floor = where(is_mild, _STIFFENED * smaller(stable, span), math.inf)
+    plan = plan.setting({shortest: floor, longest: stable})
+    short = pacing.attempt(explicit.short_step, shortest, longest)
+
+    strides, long = ZERO, Kernel()
+    if pacing.limits.rtol >= _TIGHTEST_FOR_STRIDES and not equations.layers:
+        ledger = _Ledger(equations.memory)
+        strides, accounts = ledger.balanced()
+        reach = where(strides, _longest_stride(pacing, time_scale), stable)
+        # What suited short steps says little of how long a stride can be.
+        opening = where(strides & ~ledger.is_striding, span, plan.control[pacing.proposal])
+        plan = plan.setting(
+            {**accounts, longest: graph.shortcut(~strides, stable, reach), pacing.proposal: opening}
+        )
+        short = ledger.charging(short, 1.0)
+        long = ledger.charging(pacing.attempt(explicit.stride, shortest, longest), _STRIDE_COST)
+    kernels = {
+        PLAN: replace(plan, needs_next=strides & is_mild, needs_second=is_mild),
+        STRIDE: replace(long, needs_next=ZERO, needs_second=long.needs_next),
+        REFINE: short,
+        STEP: pacing.attempt(rodas),
     }
-    plan = replace(plan, control={**plan.control, **control}, needs_next=is_mild)
-
-    chosen = is_explicit & (pacing.proposal > _STIFFENED * smaller(longest, pacing.span))
-    explicit = pacing.attempt(_tsitouras, chosen, longest)
-    explicit = replace(explicit, needs_next=explicit.control[pacing.elapsed] < pacing.span)
-    return Stepper({PLAN: plan, REFINE: explicit, STEP: pacing.attempt(rodas)}, hoists_drivers=True)
+    return Stepper(kernels, hoists_drivers=True)
 
 
-def _tsitouras(equations: Equations, time: Node, step: Node) -> Trial:
-    stages: list[Vector] = []
-    remember: Vector = []
-    for weights, fraction in zip(_WEIGHTS, _TIMES, strict=True):
-        state = combine(equations.state, [step * weight for weight in weights], stages)
-        remember += state
-        stages.append(equations.rates(state, time + step * fraction))
-    errors = combine([ZERO] * len(state), _ERROR_WEIGHTS, stages)
-    return Trial(state, [error * step for error in errors], remember=remember)
+class _Ledger:
+    """What an interval has lately cost in short steps and in strides, which decides between them.
+
+    Each call is charged to all lanes, so they choose alike: both kernels would cost the sum.
+    """
+
+    def __init__(self, memory: Memory) -> None:
+        self.is_striding, self._streak, self._spent = (memory.place() for _ in range(3))
+        self._short_cost, self._stride_cost = memory.place(), memory.place()
+
+    def charging(self, kernel: Kernel, cost: float) -> Kernel:
+        return kernel.setting({self._spent: self._spent + cost})
+
+    def balanced(self) -> tuple[Node, dict[Node, Node]]:
+        """Whether to stride across the next interval, and the accounts as that begins."""
+        weight = 1 / smaller(larger(self._streak, graph.ONE), graph.as_node(_RECENT))
+
+        def updated(cost: Node, was_used: Node) -> Node:
+            return where(was_used, cost + weight * (self._spent - cost), cost * _FADING)
+
+        short = updated(self._short_cost, ~self.is_striding)
+        long = updated(self._stride_cost, self.is_striding)
+        strides = (short > long) & (short > _STRIDE_COST)
+        goes_on = where(strides, self.is_striding, ~self.is_striding) & (self._spent > 0)
+        return strides, {
+            self.is_striding: strides,
+            self._streak: where(goes_on, self._streak + 1, 1.0),
+            self._spent: ZERO,
+            self._short_cost: short,
+            self._stride_cost: long,
+        }
+
+
+def _longest_stride(pacing: Pacing, time_scale: Node) -> Node:
+    """Its whole reach, unless the pools might oscillate too fast for that.
+
+    No frequency exceeds the spectral radius of the Jacobian's absolute values off the diagonal
+    (Bauer and Fike), and the pivots tell whether that lies below a given one.
+    """
+    reach = explicit.STRIDE_REACH * time_scale
+    frequency = explicit.STRIDE_RADIANS / smaller(pacing.span, reach)
+    margins = [
+        [
+            frequency if other is pool else -graph.abs(found.get((other, 0), ZERO))
+            for other in pacing.jacobian
+        ]
+        for pool, found in pacing.jacobian.items()
+    ]
+    return where(has_positive_pivots(margins), reach, explicit.STRIDE_RADIANS * time_scale)
