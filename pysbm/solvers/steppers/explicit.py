@@ -6,8 +6,7 @@ up to 16 of its time scales. ``benchmarks/stride_weights.py`` fits its weights.
 """
 
 from collections.abc import Sequence
-from functools import partial
-from itertools import pairwise, zip_longest
+from itertools import chain, pairwise, zip_longest
 
 from pysbm.solvers.compiler.graph import ZERO, Node
 from pysbm.solvers.lowering import Equations
@@ -76,29 +75,33 @@ _STRIDE_ERRORS = (
 )
 
 
-def _step(
-    moves: Sequence[Sequence[float]],
-    error_weights: Sequence[float],
-    equations: Equations,
-    time: Node,
-    step: Node,
-) -> Trial:
-    """Each move leads from one stage to the next, by weights on the latest slopes."""
-    state, fraction = equations.state, 0.0
-    slopes = [equations.rates(state, time)]
-    remember: Vector = []
+def short_step(equations: Equations, time: Node, step: Node) -> Trial:
+    moves = [
+        [new - old for old, new in zip_longest(*rows, fillvalue=0.0)]
+        for rows in pairwise(_SHORT_WEIGHTS)
+    ]
+    states, slopes = _stages(moves, equations, time, step)
+    return Trial(states[-1], _errors(_SHORT_ERRORS, slopes, step), remember=[*chain(*states)])
+
+
+def stride(equations: Equations, time: Node, step: Node) -> Trial:
+    states, slopes = _stages(_STRIDE_WEIGHTS, equations, time, step)
+    # With many sites, working out the stages between these again is quicker than a longer tape.
+    kept = [states[6], slopes[5], states[12], slopes[11]] if equations.request.lanes > 1 else states
+    return Trial(states[-1], _errors(_STRIDE_ERRORS, slopes, step), remember=[*chain(*kept)])
+
+
+def _stages(
+    moves: Sequence[Sequence[float]], equations: Equations, time: Node, step: Node
+) -> tuple[list[Vector], list[Vector]]:
+    """The states and their slopes. Each move leads to the next by weights on the latest slopes."""
+    states, slopes, fraction = [equations.state], [equations.rates(equations.state, time)], 0.0
     for weights in moves:
-        state = combine(state, [step * weight for weight in weights], slopes[-len(weights) :])
+        states.append(combine(states[-1], [step * w for w in weights], slopes[-len(weights) :]))
         fraction += sum(weights)
-        remember += state
-        slopes.append(equations.rates(state, time + step * fraction))
-    errors = combine([ZERO] * len(state), error_weights, slopes)
-    return Trial(state, [error * step for error in errors], remember=remember)
+        slopes.append(equations.rates(states[-1], time + step * fraction))
+    return states, slopes
 
 
-_SHORT_MOVES = [
-    [new - old for old, new in zip_longest(*rows, fillvalue=0.0)]
-    for rows in pairwise(_SHORT_WEIGHTS)
-]
-short_step = partial(_step, _SHORT_MOVES, _SHORT_ERRORS)
-stride = partial(_step, _STRIDE_WEIGHTS, _STRIDE_ERRORS)
+def _errors(weights: Sequence[float], slopes: Sequence[Vector], step: Node) -> Vector:
+    return [error * step for error in combine([ZERO] * len(slopes[0]), weights, slopes)]
