@@ -22,32 +22,51 @@ _ATTEMPTS, _GROWTH_PER_ATTEMPT = 4, 4
 _FEWEST_RUNS, _RUNS_PER_UNKNOWN = 1600, 130
 # R-hat stays under 1.01 for every parameter only at about twice the least ESS.
 _AIM, _GROWTH = 2 * MIN_ESS, (1.25, 2.5)
+# The walkers learn whenever their paths have grown by this share, and by this many runs.
+_LESSON_SHARE, _LESSON_RUNS = 0.15, 800
 
 
 class _Paths:
-    """The walkers' states after every ``every``-th sweep, of which a bounded number are kept."""
+    """The walkers' states after every ``every``-th sweep, of which a bounded number are kept.
+
+    ``sweeps`` counts all that were made, and the first ``dropped`` of them are warm-up.
+    """
 
     def __init__(self, walkers: Walkers, most: int) -> None:
         self.walkers, self._most = walkers, most
-        self.sweeps, self.every, self.moves = 0, 1, 0.0
+        self.sweeps, self.dropped, self.every, self._next_lesson = 0, 0, 1, 0.0
+        self.accepted: list[float] = []
         self._states: list[Runs] = []
         self._failed: list[np.ndarray] = []
 
     def extend(self, sweeps: int) -> None:
-        while self.sweeps < sweeps:
+        """Go on until the paths after warm-up are so long."""
+        while self.sweeps - self.dropped < sweeps:
             while sweeps > 2 * self._most * self.every and not len(self._states) % 2:
                 self._states = self._states[1::2]
                 self._failed = list(map(np.logical_or, self._failed[::2], self._failed[1::2]))
                 self.every *= 2
-            moved, failed = np.array([self.walkers.sweep() for _ in range(self.every)]).swapaxes(
-                0, 1
-            )
-            self.sweeps, self.moves = (
-                self.sweeps + self.every,
-                self.moves + moved.mean(axis=1).sum(),
-            )
+            self._failed.append(np.any([self._sweep() for _ in range(self.every)], axis=0))
             self._states.append(self.walkers.state)
-            self._failed.append(failed.any(axis=0))
+
+    def _sweep(self) -> np.ndarray:
+        if self.sweeps >= self._next_lesson:
+            self.walkers.learn()
+            wait = max(_LESSON_SHARE * self.sweeps, _LESSON_RUNS / len(self.walkers.state))
+            self._next_lesson = self.sweeps + wait
+        moved, failed = self.walkers.sweep(self.sweeps)
+        self.sweeps += 1
+        self.accepted.append(moved.mean())
+        return failed
+
+    def drop_slow_start(self) -> None:
+        """Count the earlier half as warm-up, if the later half alone is worth more than both."""
+        from arviz_stats.base import array_stats
+
+        points, half = np.array([state.points for state in self._states]).T, len(self._states) // 2
+        if array_stats.ess(points[..., half:]).min() > array_stats.ess(points).min():
+            del self._states[:half], self._failed[:half], self.accepted[: half * self.every]
+            self.dropped += half * self.every
 
     def draws(self, chains: int, draws: int) -> tuple[Runs, np.ndarray]:
         """Return evenly spaced draws. A chain is the paths of its walkers, end to end."""
@@ -59,7 +78,7 @@ class _Paths:
 
 
 def sample(density: Density, job: Job) -> xr.DataTree:
-    """Sample until the chains have mixed, or the attempts allow no more. No run is thrown away."""
+    """Sample until the chains have mixed, or the attempts allow no more."""
     runs = max(_FEWEST_RUNS, _RUNS_PER_UNKNOWN * density.size)
     length = job.given.get("draws", math.ceil(runs / job.chains))
     most = job.given.get("draws", Settings.draws)
@@ -72,13 +91,12 @@ def sample(density: Density, job: Job) -> xr.DataTree:
         paths = _Paths(walkers, math.ceil(most / each))
         while True:
             with failures:
-                walkers.learn()
                 paths.extend(math.ceil(length / each))
             draws = min(length, most)
             kept, failed = paths.draws(job.chains, draws)
             note = (
                 f"The model was solved at {density.evaluations:,} points, and"
-                f" {paths.moves / paths.sweeps:.0%} of the moves after warm-up were accepted."
+                f" {np.mean(paths.accepted):.0%} of the moves after warm-up were accepted."
             )
             run = Chains.of(
                 kept.points.reshape(job.chains, draws, -1),
@@ -93,8 +111,10 @@ def sample(density: Density, job: Job) -> xr.DataTree:
             result = as_fit(run, density, settings, solved=walkers.run.by_name(kept))
             diagnosis = diagnose(result)
             is_hopeless = "draws" in job.given and not settings.can_converge
-            if diagnosis.converged or is_hopeless or length == longest:
+            if diagnosis.converged or is_hopeless or paths.sweeps * each >= longest:
                 return result
+            if 1.5 * paths.sweeps * each <= longest:
+                paths.drop_slow_start()
             growth = np.clip(_AIM / np.fmax(diagnosis.min_ess, 1), *_GROWTH)
-            length = min(math.ceil(length * growth), longest)
+            length = min(math.ceil(length * growth), longest - paths.dropped * each)
             job.say(f"{' '.join(diagnosis.problems)} Running on to {job.chains * length:,} moves.")

@@ -74,8 +74,12 @@ class Walkers:
         for kind in mean:
             del self._chances[kind]
 
-    def sweep(self) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
-        """Offer each walker one move. Return which moved, and whose run failed."""
+    def sweep(self, age: int = 0) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+        """Offer each walker one move. Return which moved, and whose run failed.
+
+        The runs kept to learn from reach back over about half of ``age`` sweeps. The latest alone
+        would show slow walkers only where they have just been.
+        """
         state, count = self.state, len(self.state)
         plain = _PLAIN_SHARE if self._step > _USELESS_STEP else 1 - _PLAIN_SHARE
         short = (1 - plain) * (1 - self.long_acceptance) / 2
@@ -99,7 +103,8 @@ class Walkers:
 
         for kind in (_SHORT, _LONG):
             self._chances[kind] += chance[kinds[rows] == kind].tolist()
-        self._tried.append(tried)
+        if not age % max(1, age * count // (2 * self._memory)):
+            self._tried.append(tried)
         if len(self._tried) * count > 2 * self._memory:
             self._tried = [Runs.join(self._tried)[-self._memory :]]
         return moved, failed

@@ -13,6 +13,7 @@ from pysbm import study
 from pysbm.calibration import recipe_of
 from pysbm.calibration.draws import evaluate_draws, flat_draws
 from pysbm.calibration.resampling import ResamplingError
+from pysbm.calibration.walkers import Walkers
 from pysbm.errors import FitError, SolverError
 
 pytestmark = pytest.mark.filterwarnings("error::pysbm.diagnostics.FitWarning")
@@ -210,3 +211,20 @@ def test_paths_that_bounce_off_bounds_keep_a_posterior_that_presses_on_them():
     other = np.linspace(0.2, 1, 201)
     marginal = logsumexp(log_likelihood(GRID[:, None] * other), axis=1)
     assert_follows(fit["posterior"]["a"], np.where((GRID > 0.2) & (GRID < 1), marginal, -np.inf))
+
+
+def test_moves_made_before_the_walkers_had_learnt_become_warm_up(monkeypatch):
+    sweep, first_attempt = Walkers.sweep, 400
+
+    def stuck_at_first(walkers, age=0):
+        still = np.zeros((2, len(walkers.state)), bool)
+        return still if 0 < age < first_attempt / 2 else sweep(walkers, age)
+
+    monkeypatch.setattr(Walkers, "sweep", stuck_at_first)
+    model = pysbm.SoilModel("level")
+    carbon = model.pool("C", initial=1)
+    model.output("y", model.parameter("a", prior=NORMAL) * carbon)
+    fit = pysbm.fit(model(LEVEL), method="metropolis", cores=1, **QUIET)
+    draws = fit["posterior"]["a"].to_numpy()
+    assert (np.diff(draws[:, :50]) != 0).mean() > 0.5
+    assert_follows(draws, stats.norm.logpdf(GRID) + log_likelihood(GRID))
