@@ -37,6 +37,8 @@ _NEGLIGIBLE = 1e-13
 _UNDAMPED = 1e-10
 # A pivot this small beside its pool's own turnover is rounding: all that leaves the pool returns.
 _CANCELLED = 1e-11
+# A pool that runs away ends up so large that what a cycle does to it is lost in rounding.
+_LEAST_TURNOVER = 1e-14
 # What is tracked for each run.
 _DAMPING, _FIRST_DAMPING, _SIZE, _PHASE = range(4)
 _SETTLING, _SCALING, _DONE, _REFUSED = range(4)
@@ -163,11 +165,17 @@ def _improve(
 
 
 @numba.njit(**HELPER)
-def _objection(program: Any, jacobian: Any, eliminated: Any) -> int:
+def _objection(
+    program: Any, jacobian: Any, eliminated: Any, guess: Any, found: Any, runs: int
+) -> int:
     """Why the state that was found is no answer, or zero. Both matrices are overwritten."""
     for i in range(len(jacobian)):
         # A closed cycle rests with any total, and Newton's method would leave that to rounding.
         if abs(eliminated[i, i]) < _CANCELLED * abs(jacobian[i, i]):
+            return NO_EQUILIBRIUM
+        has_grown = abs(found[i * runs]) > abs(guess[i * runs])
+        is_still = abs(eliminated[i, i]) < _LEAST_TURNOVER or _is_idle(jacobian, i)
+        if program.is_cycle and has_grown and is_still:
             return NO_EQUILIBRIUM
     return UNSTABLE if not program.is_linear and _is_unstable(program, jacobian, eliminated) else 0
 
@@ -244,7 +252,9 @@ def forward(
                 if track[_PHASE] < _DONE:
                     unsettled = run
                     continue
-                reason = _objection(program, jacobian, spare)
+                reason = _objection(
+                    program, jacobian, spare, after(values, run), unknowns, schedule.runs
+                )
                 if reason:
                     track[_PHASE] = _REFUSED
                     if not (program.keeps_going or failed):

@@ -33,6 +33,23 @@ def test_a_pool_that_only_grows_has_no_steady_state():
         decay_model().steady_state({"k": 0}, {"u": 1})
 
 
+def test_a_pool_whose_outflow_saturates_below_its_input_has_no_periodic_state():
+    model = pysbm.SoilModel("runaway")
+    fast, slow = model.pool("fast", initial=1), model.pool("slow", initial=100)
+    living, warmth = model.pool("living", initial=1), model.driver("warmth")
+    uptake = 10 * warmth * fast * living / (1 + living)
+    model.flux(None, fast, 0.7)
+    model.flux(fast, living, 0.4 * uptake)
+    model.flux(fast, None, 0.6 * uptake)
+    model.flux(living, slow, 0.2 * living**2)
+    model.flux(slow, fast, model.parameter("most") * warmth * living * slow / (200 + slow))
+    months = np.arange(12.0)
+    drivers = {"time": months, "warmth": 1.7 ** np.sin(months * np.pi / 6)}
+    for most in np.linspace(0.03, 0.28, 26):
+        with pytest.raises(SolverError):
+            model.simulate([0], {"most": most}, "periodic", drivers, solver=pysbm.Solver(rtol=1e-4))
+
+
 def test_an_inert_pool_must_be_given_and_then_keeps_its_size():
     model, drivers = decay_model(), {"u": 2}
     model.pool("inert")
