@@ -8,12 +8,13 @@ from pysbm.solvers.compiler.graph import ONE, ZERO, Node, Recurrence, where
 
 type Slopes = dict[tuple[Node, int | None], Node]
 
-# The slope of a one-argument operation, from its argument and its result.
+# The slope of a one-argument operation, from its argument and its result. That of a root counts as
+# zero at zero: pools often start there, and nothing times infinity would spoil every gradient.
 _SLOPES: dict[str, Callable[[Node, Node], Node]] = {
     "neg": lambda x, y: -ONE,
     "spread": lambda x, y: ONE,
     "reciprocal": lambda x, y: -(y * y),
-    "sqrt": lambda x, y: 0.5 / y,
+    "sqrt": lambda x, y: where(y <= 0, ZERO, 0.5 / y),
     "exp": lambda x, y: y,
     "expm1": lambda x, y: y + 1,
     "log": lambda x, y: 1 / x,
@@ -50,7 +51,8 @@ def _chain(node: Node, position: int, change: Node) -> Node:
             return where(taken, change, ZERO)
         case "power", 0:
             base, exponent = node.args
-            return change * (exponent * graph.power(base, exponent - 1))
+            is_steep = (exponent < 1) & (graph.abs(base) <= 0)
+            return change * where(is_steep, ZERO, exponent * graph.power(base, exponent - 1))
         case "power", 1:
             base = node.args[0]
             return change * where(base > 0, node * graph.log(base), ZERO)
