@@ -106,6 +106,45 @@ def test_a_saturated_pool_empties_without_jumping_the_pole_of_its_kinetics(solve
     assert float(run["respiration"][0]) == pytest.approx(0.5, rel=1e-3)
 
 
+@pytest.mark.parametrize("solver", ["rosenbrock", "switching"])
+@pytest.mark.parametrize("is_hill", [False, True])
+def test_a_pool_that_starts_empty_has_a_gradient_under_fractional_powers(solver, is_hill):
+    model = pysbm.SoilModel("late")
+    carbon, k = model.pool("C", initial=0), model.parameter("k")
+    model.flux(None, carbon, model.parameter("supply") * model.driver("u"))
+    model.flux(carbon, None, carbon ** (1 + k) / (1 + carbon) if is_hill else k * carbon**1.5)
+    drivers = {"time": [0, 1, 2], "u": [0, 1, 2]}
+
+    def loss(x):
+        return model.solve([3], {"k": x[0], "supply": x[1]}, drivers=drivers, solver=solver)["C"][0]
+
+    assert_gradient_matches_differences(loss, [0.6, 1.1], rtol=1e-4)
+
+
+def test_the_gradient_holds_where_an_interpolated_driver_makes_a_system_stiff():
+    model, days = pysbm.SoilModel("spikes"), np.arange(21.0)
+    carbon, pace = model.pool("C", initial=1), model.driver("pace")
+    model.flux(None, carbon, pace)
+    model.flux(carbon, None, model.parameter("k") * pace * carbon**2 / (1 + carbon))
+    drivers = {"time": days, "pace": np.where(days % 4 == 3, 1000, 6)}
+
+    def slope(solver):
+        def loss(x):
+            run = model.solve(
+                days[3::4] - 0.3,
+                {"k": x[0]},
+                drivers=drivers,
+                interpolation="linear",
+                solver=solver,
+            )
+            return run["C"].sum()
+
+        return differentiated(loss, 1)([0.9])[1]
+
+    exact = slope(pysbm.Solver("rosenbrock", rtol=1e-9))
+    np.testing.assert_allclose(slope(pysbm.Solver(rtol=1e-4)), exact, rtol=1e-3)
+
+
 def test_a_pool_still_passes_zero_where_its_equations_do():
     run = decay_model().simulate([3], {"k": 0}, {"C": 1}, {"u": -1}, solver="rosenbrock")
     assert float(run["C"][0]) == pytest.approx(-2)

@@ -41,7 +41,7 @@ def test_a_stride_follows_every_decay_within_its_reach_and_is_stable_beyond():
 
     decays = -np.linspace(0, explicit.STRIDE_REACH, 200)
     np.testing.assert_allclose(grown(decays), np.exp(decays), atol=2e-5)
-    turns = 1j * np.linspace(0, explicit.STRIDE_RADIANS, 30)[:, None]
+    turns = 1j * np.linspace(0, explicit.STRIDE_RADIUS, 30)[:, None]
     assert np.abs(grown(1.1 * decays[1:] + turns)).max() < 1
 
 
@@ -133,12 +133,39 @@ def test_a_fast_oscillation_at_rest_keeps_its_gradient():
     assert slope == pytest.approx(damping / (damping**2 + frequency**2), rel=1e-4)
 
 
+def test_a_state_at_zero_that_would_grow_keeps_its_gradient():
+    model, growth = pysbm.SoilModel("budding"), 8.0
+    carbon, bud = model.pool("C", initial=1), model.state("bud", initial=0)
+    model.flux(None, carbon, model.driver("u"))
+    model.flux(carbon, None, 5 * carbon**2 / (1 + carbon))
+    model.change(bud, model.driver("spring") * (model.parameter("push") + growth * bud))
+    days = np.arange(31.0)
+    drivers = {"time": days, "u": 8 + days % 2, "spring": 1.0 * (days >= 29)}
+
+    def loss(push):
+        return model.solve([30], {"push": push[0]}, drivers=drivers, solver=SAMPLING)["bud"][0]
+
+    [slope] = differentiated(loss, 1)(np.zeros(1))[1]
+    assert slope == pytest.approx(np.expm1(growth) / growth, rel=0.02)
+
+
+@pytest.mark.parametrize("time_scales", [6.0, 9.0, 12.0])
+def test_a_pool_that_all_but_empties_each_month_is_right_in_proportion(time_scales):
+    model, months = pysbm.SoilModel("litter"), np.arange(24.0)
+    litter = model.pool("C", initial=0)
+    model.flux(None, litter, model.event("fall"))
+    model.flux(litter, None, model.parameter("k") * litter)
+    falls = {"time": months, "event": ["fall"] * len(months), "amount": np.ones(len(months))}
+    run = model.simulate(months[3:] + 1, {"k": time_scales}, events=falls, solver=SAMPLING)
+    np.testing.assert_allclose(run["C"], 1 / np.expm1(time_scales), rtol=1e-3)
+
+
 def test_a_system_that_stiffens_within_an_interval_is_handed_on():
     model = pysbm.SoilModel("stiffening")
-    carbon = model.pool("C", initial=1)
+    carbon, clock = model.pool("C", initial=1), model.state("clock", initial=0)
+    model.change(clock, 1)
     model.flux(None, carbon, model.driver("u"))
-    rate = sympy.Piecewise((8, model.time < 9.5), (1e9, True))
-    model.flux(carbon, None, rate * carbon)
+    model.flux(carbon, None, sympy.Piecewise((8, clock < 9.5), (1e9, True)) * carbon)
     drivers = {"time": np.arange(11.0), "u": 1 + np.arange(11) % 2}
     run = model.simulate([10], drivers=drivers, solver=SAMPLING)
     assert float(run["C"][0]) == pytest.approx(2e-9, rel=1e-3)

@@ -5,7 +5,6 @@ One attempt at a step is one kernel, which the time loop repeats until the inter
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 from pysbm.solvers.compiler import graph
 from pysbm.solvers.compiler.derivatives import Slopes, slopes
@@ -21,11 +20,15 @@ _SAFETY, _MOST_GROWTH, _MOST_SHRINKAGE = 0.9, 6.0, 0.2
 
 @dataclass(frozen=True)
 class Trial:
-    """A method's new state, its error, and what is worth keeping on the tape."""
+    """A method's new state, its error, and what is worth keeping on the tape.
+
+    The error of a long one is judged against its end alone, as a pool may all but empty in it.
+    """
 
     state: Vector
     errors: Vector
     remember: Vector
+    is_long: bool = False
 
 
 type Method = Callable[[Equations, Node, Node], Trial]
@@ -42,18 +45,18 @@ class Pacing:
         self.span = equations.end - equations.begin
         self.remaining = self.span - self.elapsed
 
-    @cached_property
-    def jacobian(self) -> dict[Node, Slopes]:
-        """By pool, the slopes of its rate as the interval begins."""
+    def jacobian(self, time: Node) -> dict[Node, Slopes]:
+        """By pool, the slopes of its rate in the present state."""
         pools = self.equations.pools
-        rates = self.equations.rates(self.equations.state, self.equations.begin)[: len(pools)]
+        rates = self.equations.rates(self.equations.state, time)[: len(pools)]
         return dict(zip(pools, slopes(rates, pools), strict=True))
 
-    def fastest_rate(self) -> Node:
+    def fastest_rate(self, time: Node) -> Node:
         """About the largest eigenvalue of the Jacobian, whatever the units of the pools."""
+        jacobian = self.jacobian(time)
         products = (
-            graph.abs(slope * self.jacobian[other].get((pool, 0), ZERO))
-            for pool, found in self.jacobian.items()
+            graph.abs(slope * jacobian[other].get((pool, 0), ZERO))
+            for pool, found in jacobian.items()
             for (other, distance), slope in found.items()
             if distance == 0
         )
@@ -62,7 +65,7 @@ class Pacing:
     def plan(self) -> Kernel:
         """Begin an interval with the step that suited the beginning of the last."""
         is_first = self.opening <= 0
-        quickest = self.span / (self.fastest_rate() * self.span + 10)
+        quickest = self.span / (self.fastest_rate(self.equations.begin) * self.span + 10)
         quickest = where(quickest > self.span * 1e-12, quickest, self.span * 1e-12)
         return Kernel(
             control={
@@ -126,7 +129,10 @@ class Pacing:
         limits, pools = self.limits, len(self.equations.pools)
         floor = 1e-300 + (limits.atol / limits.rtol if limits.atol else peak * SMALL_POOL)
         pairs = list(zip(self.equations.state, trial.state, strict=True))
-        sizes = [larger(graph.abs(old), graph.abs(new)) for old, new in pairs[:pools]]
+        sizes = [
+            graph.abs(new) if trial.is_long else larger(graph.abs(old), graph.abs(new))
+            for old, new in pairs[:pools]
+        ]
         # Totals are differenced afterwards, so their error is judged against what they gain.
         sizes += [graph.abs(new - old) + graph.abs(new) * 0.01 for old, new in pairs[pools:]]
         errors = list(trial.errors)

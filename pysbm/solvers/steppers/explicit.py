@@ -15,8 +15,8 @@ from pysbm.solvers.steppers.linear import Vector
 
 # In time scales of the fastest decay: the longest steps, which leave a margin of stability.
 SHORT_REACH, STRIDE_REACH = 3.0, 16.0
-# The stride is stable only near the real axis: while no oscillation turns further than this.
-STRIDE_RADIANS = 4.0
+# The stride follows growth and oscillation for only so many of their time scales.
+STRIDE_RADIUS = 4.0
 
 _SHORT_WEIGHTS = (
     (),
@@ -88,7 +88,7 @@ def stride(equations: Equations, time: Node, step: Node) -> Trial:
     states, slopes = _stages(_STRIDE_WEIGHTS, equations, time, step)
     # With many sites, working out the stages between these again is quicker than a longer tape.
     kept = [states[6], slopes[5], states[12], slopes[11]] if equations.request.lanes > 1 else states
-    return Trial(states[-1], _errors(_STRIDE_ERRORS, slopes, step), remember=[*chain(*kept)])
+    return Trial(states[-1], _errors(_STRIDE_ERRORS, slopes, step), [*chain(*kept)], is_long=True)
 
 
 def _stages(

@@ -33,7 +33,8 @@ _RECENT, _FADING = 5.0, 0.98
 def stepper(equations: Equations) -> Stepper:
     pacing, place = Pacing(equations), equations.memory.place
     plan, span, shortest, longest = pacing.plan(), pacing.span, place(), place()
-    stiffness = pacing.fastest_rate() * span
+    # Steps at the edge of stability keep the pools within tolerance, but not their gradients.
+    stiffness = larger(*map(pacing.fastest_rate, (equations.begin, equations.end))) * span
     is_mild, time_scale = stiffness <= _LONGEST_INTERVAL, span / (stiffness + 1e-3)
     stable = explicit.SHORT_REACH * time_scale
     floor = where(is_mild, _STIFFENED * smaller(stable, span), math.inf)
@@ -95,18 +96,20 @@ class _Ledger:
 
 
 def _longest_stride(pacing: Pacing, time_scale: Node) -> Node:
-    """Its whole reach, unless the pools might oscillate too fast for that.
+    """Its whole reach, unless the pools might oscillate or grow too fast for that.
 
-    No frequency exceeds the spectral radius of the Jacobian's absolute values off the diagonal
-    (Bauer and Fike), and the pivots tell whether that lies below a given one.
+    Neither rate exceeds the spectral radius of the Jacobian's absolute values, with decay left off
+    the diagonal (Bauer and Fike). The pivots tell whether that lies below a given rate.
     """
     reach = explicit.STRIDE_REACH * time_scale
-    frequency = explicit.STRIDE_RADIANS / smaller(pacing.span, reach)
-    margins = [
-        [
-            frequency if other is pool else -graph.abs(found.get((other, 0), ZERO))
-            for other in pacing.jacobian
-        ]
-        for pool, found in pacing.jacobian.items()
-    ]
-    return where(has_positive_pivots(margins), reach, explicit.STRIDE_RADIANS * time_scale)
+    rate = explicit.STRIDE_RADIUS / smaller(pacing.span, reach)
+    jacobian = pacing.jacobian(pacing.equations.begin)
+
+    def margin(pool: Node, other: Node) -> Node:
+        slope = jacobian[pool].get((other, 0), ZERO)
+        return rate - larger(slope, ZERO) if other is pool else -graph.abs(slope)
+
+    is_calm = has_positive_pivots(
+        [[margin(pool, other) for other in jacobian] for pool in jacobian]
+    )
+    return where(is_calm, reach, explicit.STRIDE_RADIUS * time_scale)
