@@ -17,7 +17,9 @@ from scipy.integrate import solve_ivp
 from scipy.linalg import null_space
 from scipy.optimize import least_squares, minimize
 
-STAGES, REACH, POOLS = 18, 16.0, 4
+from pysbm.solvers.steppers.explicit import STRIDE_REACH
+
+STAGES, POOLS = 18, 4
 # What `polynomials` reach at time 1. The first four are the conditions of third order.
 POWERS = 1 / np.array([[1.0], [2], [3], [6], [4], [8], [12], [24]])
 KINDS = {
@@ -45,7 +47,7 @@ class Systems:
     def __post_init__(self) -> None:
         random, count = np.random.default_rng(self.seed), self.count
         shares = [np.ones(count), random.random(count) ** 2, random.random(count) / 10]
-        fastest = REACH * np.sin(random.uniform(0, np.pi / 2, count))
+        fastest = STRIDE_REACH * np.sin(random.uniform(0, np.pi / 2, count))
         decay = fastest * np.array([*shares, np.zeros(count)])
         self.push = (decay + 0.3) * self.jump * random.normal(size=(POOLS, count))
         self.linear, self.size, self.share = random.normal(size=(3, POOLS, POOLS, count)) / 2
@@ -93,7 +95,7 @@ def off_order(weights: np.ndarray) -> np.ndarray:
 
 def fitted_weights() -> np.ndarray:
     systems = Systems(600, seed=1)
-    decay = REACH * np.sin(np.linspace(0, np.pi / 2, 41)[None, 1:]) ** 2
+    decay = STRIDE_REACH * np.sin(np.linspace(0, np.pi / 2, 41)[None, 1:]) ** 2
 
     def misfits(weights: np.ndarray) -> np.ndarray:
         bent = stride(weights, systems, systems.start)[0] - systems.end

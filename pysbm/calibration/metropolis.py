@@ -29,19 +29,23 @@ _LESSON_SHARE, _LESSON_RUNS = 0.15, 800
 class _Paths:
     """The walkers' states after every ``every``-th sweep, of which a bounded number are kept.
 
-    ``sweeps`` counts all that were made, and the first ``dropped`` of them are warm-up.
+    ``sweeps`` counts all that were made. ``accepted`` has a share for each that is not warm-up.
     """
 
     def __init__(self, walkers: Walkers, most: int) -> None:
         self.walkers, self._most = walkers, most
-        self.sweeps, self.dropped, self.every, self._next_lesson = 0, 0, 1, 0.0
+        self.sweeps, self.every, self._next_lesson = 0, 1, 0.0
         self.accepted: list[float] = []
         self._states: list[Runs] = []
         self._failed: list[np.ndarray] = []
 
+    @property
+    def dropped(self) -> int:
+        return self.sweeps - len(self.accepted)
+
     def extend(self, sweeps: int) -> None:
         """Go on until the paths after warm-up are so long."""
-        while self.sweeps - self.dropped < sweeps:
+        while len(self.accepted) < sweeps:
             while sweeps > 2 * self._most * self.every and not len(self._states) % 2:
                 self._states = self._states[1::2]
                 self._failed = list(map(np.logical_or, self._failed[::2], self._failed[1::2]))
@@ -66,7 +70,6 @@ class _Paths:
         points, half = np.array([state.points for state in self._states]).T, len(self._states) // 2
         if array_stats.ess(points[..., half:]).min() > array_stats.ess(points).min():
             del self._states[:half], self._failed[:half], self.accepted[: half * self.every]
-            self.dropped += half * self.every
 
     def draws(self, chains: int, draws: int) -> tuple[Runs, np.ndarray]:
         """Return evenly spaced draws. A chain is the paths of its walkers, end to end."""

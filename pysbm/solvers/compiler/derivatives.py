@@ -9,7 +9,7 @@ from pysbm.solvers.compiler.graph import ONE, ZERO, Node, Recurrence, where
 type Slopes = dict[tuple[Node, int | None], Node]
 
 # The slope of a one-argument operation, from its argument and its result. That of a root counts as
-# zero at zero: pools often start there, and nothing times infinity would spoil every gradient.
+# zero at zero: pools often start there, and zero times infinity would spoil every gradient.
 _SLOPES: dict[str, Callable[[Node, Node], Node]] = {
     "neg": lambda x, y: -ONE,
     "spread": lambda x, y: ONE,

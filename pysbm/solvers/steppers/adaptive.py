@@ -66,7 +66,7 @@ class Pacing:
         """Begin an interval with the step that suited the beginning of the last."""
         is_first = self.opening <= 0
         quickest = self.span / (self.fastest_rate(self.equations.begin) * self.span + 10)
-        quickest = where(quickest > self.span * 1e-12, quickest, self.span * 1e-12)
+        quickest = larger(quickest, self.span * 1e-12)
         return Kernel(
             control={
                 self.elapsed: ZERO,

@@ -93,7 +93,7 @@ class Newton:
         }
         kernels = (k.with_values(graph.substitute(k.values, still)) for k in (refine, step))
         lifted, (refine, step) = hoist(kernels, Pace.DRIVERS, equations.memory)
-        plan = replace(plan, control={**plan.control, **lifted.updates})
+        plan = plan.setting(lifted.updates)
         like = outcome(root)
         updates = {
             place: graph.steered(value, like[place]) for place, value in step.updates.items()
